@@ -1,0 +1,115 @@
+"""Converts one sample, runs the result in the real runtime, and compares it with eager PyTorch."""
+
+import argparse
+import runpy
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tools.conformance.samples import Sample
+
+TARGETS = ("reference", "onnx", "ncnn")
+RIGHT, REFUSED, BROKEN, WRONG = STATUSES = ("right", "refused", "broken", "wrong")
+TOLERANCE = 1e-3
+
+Runner = Callable[[list[np.ndarray]], Sequence[Any]]
+
+
+class Verdict(NamedTuple):
+    status: str
+    detail: str = ""
+
+
+def parse_targets(text: str) -> tuple[str, ...]:
+    targets = tuple(dict.fromkeys(text.split(",")))
+    if not set(targets) <= set(TARGETS):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(TARGETS)}")
+    return targets
+
+
+def relative_error(got: np.ndarray, want: np.ndarray) -> float:
+    """Largest difference over the largest expected magnitude; inf where NaNs or infinities differ."""
+    wide = np.complex128 if np.iscomplexobj(want) else np.float64
+    got, want = got.astype(wide), want.astype(wide)
+    finite = np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
+        return np.inf
+    if not finite.any():
+        return 0.0
+    return float(np.abs(got[finite] - want[finite]).max() / max(np.abs(want[finite]).max(), 1e-6))
+
+
+def difference(outputs: Sequence[Any], expected: Sequence[np.ndarray], tolerance: float = TOLERANCE) -> str:
+    """The first way in which the outputs are wrong, or "". Integers and booleans must be equal."""
+    if len(outputs) != len(expected):
+        return f"{len(outputs)} outputs, expected {len(expected)}"
+    for index, (got, want) in enumerate(zip(map(np.asarray, outputs), expected)):
+        if got.shape != want.shape:
+            return f"out{index} has shape {got.shape}, expected {want.shape}"
+        if got.dtype != want.dtype:
+            return f"out{index} has dtype {got.dtype}, expected {want.dtype}"
+        if want.dtype.kind in "biu":
+            if unequal := np.count_nonzero(got != want):
+                return f"out{index} differs in {unequal} of {want.size} values"
+        elif (error := relative_error(got, want)) > tolerance:
+            return f"out{index} is off by {error:.2g}" if error < np.inf else f"out{index} differs in NaN or infinity"
+    return ""
+
+
+def _run_onnx(path: Path, inputs: list[np.ndarray]) -> Sequence[Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # errors arrive as exceptions
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    names = [value.name for value in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def _convert(sample: Sample, target: str, folder: Path) -> Runner:
+    import netferry
+
+    path, out = sample.write_model(folder), folder / "out"
+    if target == "reference":
+        from netferry import ops, readers
+
+        graph = readers.read(path)
+        return lambda inputs: ops.evaluate(graph, inputs)
+    # A .pt2 stores its input shapes; a trace does not.
+    example = {"inputs": tuple(sample.inputs)} if sample.format == "pt" else {}
+    netferry.convert(path, to=target, out=out, verify=False, **example)
+    if target == "onnx":
+        return lambda inputs: _run_onnx(out / "model.onnx", inputs)
+    return lambda inputs: runpy.run_path(str(out / "model_ncnn.py"))["run"](*inputs)
+
+
+def _one_line(error: Exception, folder: Path) -> str:
+    return " ".join(str(error).replace(f"{folder}/", "").split())[:400]
+
+
+def _broken(stage: str, error: Exception, folder: Path) -> Verdict:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "netferry" in Path(frame.filename).parts]
+    place = f" at {own[-1].filename.rpartition('netferry/')[2]}:{own[-1].lineno}" if own else ""
+    return Verdict(BROKEN, f"{stage}: {type(error).__name__}{place}: {_one_line(error, folder)}")
+
+
+def judge(sample: Sample, target: str, folder: Path) -> Verdict:
+    """Judge the sample in this process, with an empty folder to work in."""
+    from netferry import InputError, UnsupportedError
+
+    try:
+        run = _convert(sample, target, folder)
+    except (UnsupportedError, InputError) as error:
+        return Verdict(REFUSED, _one_line(error, folder))
+    except Exception as error:
+        return _broken("converting", error, folder)
+    try:
+        fault = difference(run([array.copy() for array in sample.inputs]), sample.outputs)
+    except Exception as error:
+        return _broken("running", error, folder)
+    return Verdict(WRONG, fault) if fault else Verdict(RIGHT)

@@ -1,0 +1,91 @@
+"""Draws a well-conditioned random model for a seed, and saves it as PyTorch would."""
+
+import copy
+import random
+import warnings
+
+import numpy as np
+import torch
+
+from tools.conformance import capture
+from tools.conformance.judge import TOLERANCE, difference
+from tools.conformance.samples import Sample
+from tools.random_graphs import layer_steps, tensor_steps
+from tools.random_graphs.draft import Draft, is_tame, storage_of
+
+_STEPS = layer_steps.STEPS | tensor_steps.STEPS
+_EXPORT_EVERY = 5  # tracing is several times cheaper than torch.export
+_NOISE = 2e-6  # some tens of float32 roundings
+
+
+def _input_shape(draft: Draft) -> list[int]:
+    rank = draft.one_of(1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 4, 4, 5, 5, 6)
+    if rank == 1:
+        return [draft.channels() + 1]
+    batch = draft.one_of(1, 1, 1, 2, 3, 4)
+    spatial = draft.rng.sample(range(2, {2: 3, 3: 25, 4: 15, 5: 8, 6: 6}[rank]), rank - 2)
+    return [batch, draft.channels(), *spatial]
+
+
+def _draw(rng: random.Random) -> Draft:
+    draft = Draft(rng)
+    draft.add_input(torch.randn(_input_shape(draft)))
+    length = draft.between(3, 12)
+    while len(draft.model.lines) < length:
+        draft.try_step(rng.choices(list(_STEPS), list(_STEPS.values()))[0])
+    computed = draft.values[len(draft.inputs) :]
+    draft.model.input_names = [value.name for value in draft.inputs]
+    draft.model.output_names = [value.name for value in computed if value.name not in draft.used or draft.chance(0.05)]
+    draft.model.eval()
+    return draft
+
+
+def _run_with_noise(draft: Draft, sign: int) -> list[np.ndarray]:
+    """Run in float64, disturbing each new tensor a little more than any float32 runtime would."""
+    model, noise = copy.deepcopy(draft.model).double(), torch.Generator().manual_seed(0)
+    scope = {value.name: value.tensor.clone() for value in draft.inputs}
+    seen = set()
+    for line in ["pass", *model.lines]:
+        model.run_line(line, scope)
+        for name, tensor in scope.items():
+            # A view shares the noise of its base, and must stay a view for in-place writes.
+            if tensor.is_floating_point() and storage_of(tensor) not in seen:
+                scope[name] = tensor = tensor.double()
+                size = _NOISE * (tensor.abs() + tensor.abs().mean() * (tensor != 0))
+                tensor += sign * size * torch.randn(tensor.shape, generator=noise)
+                seen.add(storage_of(tensor))
+    return [capture.to_numpy(scope[name]) for name in model.output_names]
+
+
+def _is_well_conditioned(draft: Draft, expected: list[np.ndarray]) -> bool:
+    if not all(is_tame(torch.from_numpy(array)) for array in expected):
+        return False
+    # Opposite noises, so that a value on the edge of a comparison or a rounding crosses it in one of the runs.
+    for sign in (1, -1):
+        outputs = [got.astype(want.dtype) for got, want in zip(_run_with_noise(draft, sign), expected)]
+        if difference(outputs, expected, TOLERANCE / 5):
+            return False
+    return True
+
+
+def _source(draft: Draft) -> str:
+    inputs = [f"{value} = ...  # {value.tensor.dtype} {value.shape} input" for value in draft.inputs]
+    members = [f"self.{name} = {source}" for name, source in draft.members.items()]
+    return "\n".join([*inputs, *members, *draft.model.lines, f"return {', '.join(draft.model.output_names)}"])
+
+
+def generate(seed: int) -> Sample:
+    rng = random.Random(seed)
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        with torch.no_grad():
+            while True:
+                draft = _draw(rng)
+                inputs = [value.tensor for value in draft.inputs]
+                expected = capture.run_eager(draft.model, inputs)
+                if _is_well_conditioned(draft, expected):
+                    break
+        sample = Sample(_source(draft), inputs=[capture.to_numpy(tensor) for tensor in inputs], outputs=expected)
+        save_into = capture.trace_into if seed % _EXPORT_EVERY else capture.export_into
+        save_into(sample, draft.model, inputs)
+    return sample
