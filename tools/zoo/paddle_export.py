@@ -34,9 +34,15 @@ def _rendered_text(shape: Shape, seed: int) -> list[np.ndarray]:
     for row in range(max(1, height // 56)):
         line = _LINES[(seed + row) % len(_LINES)]
         ImageDraw.Draw(page).text((6 + 11 * row, 6 + 56 * row), line, "black", ImageFont.load_default(28))
-    if seed >= len(_LINES):
-        page = page.rotate(180)  # the direction classifier gives much the same answer for all upright text
     return [np.ascontiguousarray(np.asarray(page, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1)]
+
+
+def _ambiguous_text(shape: Shape, seed: int) -> list[np.ndarray]:
+    """Text whose right half is upside down. Plain text saturates the direction classifier, which would hide errors."""
+    [page] = _rendered_text(shape, seed)
+    half = shape[3] // 2
+    page[..., -half:] = page[..., ::-1, half - 1 :: -1]
+    return [page]
 
 
 def _unpack_ocr(model: Model, folder: Path) -> Callable[[Arrays], Arrays]:
@@ -100,6 +106,8 @@ def _noise(shape: Shape, seed: int) -> list[np.ndarray]:
 def _export(model: Model) -> None:
     model.folder.mkdir(parents=True, exist_ok=True)
     save, make_inputs = (_unpack_ocr, _rendered_text) if model.name in _OCR_FOLDERS else (_save_vision, _noise)
+    if model.name == "ppocr_cls":
+        make_inputs = _ambiguous_text
     with tempfile.TemporaryDirectory(dir=model.folder) as scratch, paddle.no_grad():
         predict = save(model, Path(scratch))
         for path in Path(scratch).iterdir():

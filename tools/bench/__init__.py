@@ -1,0 +1,1 @@
+"""Benchmarks of netferry beside pnnx, paddle2onnx and torch.onnx.export."""
