@@ -9,6 +9,7 @@ from tools.bench.chart import Panel, chart, number
 from tools.bench.goals import GOALS
 from tools.bench.process import Figures
 from tools.bench.results import CNNS, HEADLINE, NODE_COUNTS, OURS, PEER, UNVERIFIED, VERIFIED, Rows, Suite, ratio
+from tools.zoo.catalog import MODELS
 from tools.zoo.environments import ToolError
 
 _UNITS = {"seconds": "s", "mib": "MiB", "ms": "ms"}
@@ -21,13 +22,18 @@ How long a conversion takes, how much memory it needs, and how fast the converte
 everything again and rewrites this page; `python -m tools.bench --help` lists the parts. All models are fp32. Times are
 medians, and contenders run in turns. netferry runs with `--no-verify` unless a figure says that it is verifying."""
 
+
+def _with_shapes(names: Sequence[str]) -> str:
+    return ", ".join(f"{name} ({'x'.join(map(str, MODELS[name].shape))})" for name in names)
+
+
 _CONVERT = f"""\
 Each figure is for a whole process, start-up included. Memory is the peak resident size of the largest process. pnnx
 runs as its native binary with `fp16=0`; its time includes the PNNX files, which it always writes. The Paddle models
 have a dynamic height and width.
 
-- Headline models: {", ".join(HEADLINE)}.
-- CNNs: {", ".join(CNNS)}."""
+- Headline models: {_with_shapes(HEADLINE)}.
+- CNNs: {_with_shapes(CNNS)}."""
 
 _RUNTIME = """\
 One inference on one thread. A model is timed only if its output matches eager PyTorch. netferry converts the traced
@@ -89,9 +95,8 @@ def _runtime_tables(suite: Suite) -> list[str]:
 
 def _scale_tables(suite: Suite) -> list[str]:
     def cells(row: dict[str, Figures]) -> list[str]:
-        start, small, big = (row[str(nodes)].get("seconds") for nodes in NODE_COUNTS)
-        complete = start and small and big and small > start
-        growth = (big / small, (big - start) / (small - start)) if complete else (None, None)
+        start, small, big = (row[str(nodes)].get("seconds", 0.0) for nodes in NODE_COUNTS)
+        growth = (big / small, (big - start) / (small - start)) if big and small > start > 0 else (None, None)
         return [*(_cell(figures, "seconds", "mib") for figures in row.values()), *map(_times, growth)]
 
     header = ["Target", *(f"{nodes:,} nodes" for nodes in NODE_COUNTS), "Growth", "Growth without start-up"]

@@ -17,6 +17,8 @@ Measured = Iterator[tuple[str, str, dict[str, Figures]]]
 
 # One inference is far shorter than one conversion, and noisier.
 _INFERENCES_PER_RUN = 3
+# The two kernels of a ten-node block hold 160 floats.
+_DEEP_BYTES_PER_NODE = 64
 
 
 def _exported(names: Sequence[str], sources: Sequence[str]) -> list[Model]:
@@ -99,23 +101,32 @@ def _generate(kind: str, size: int, path: Path) -> Path:
     return path
 
 
+def _require_weights(folder: Path, size: int) -> None:
+    """The synthetic models are not run, so at least see that their weights were written."""
+    written = sum(file.stat().st_size for file in folder.rglob("*"))
+    if written < size:
+        raise ToolError(f"it wrote {written} bytes, but the weights take {size}")
+
+
 def scale(names: Sequence[str], runs: int) -> Measured:
     """Conversion time against the number of nodes."""
     paths = {str(nodes): _generate("deep", nodes, RESULTS / f"deep_{nodes}.pt") for nodes in NODE_COUNTS}
+
+    def judge(nodes: str, folder: Path) -> None:
+        _require_weights(folder, int(nodes) * _DEEP_BYTES_PER_NODE)
+
     for target in TARGETS:
         contenders = {nodes: _unverified(partial(netferry_command, path, target)) for nodes, path in paths.items()}
-        yield target, "deep", in_turns(contenders, runs)
+        yield target, "deep", in_turns(contenders, runs, judge)
 
 
 def _convert_large(path: Path, target: str) -> Figures:
     with scratch_folder() as folder:
         try:
             usage = measure([*netferry_command(path, target, folder), "--no-verify"], folder, on_terminal=True)
+            _require_weights(folder, LARGE_GIB * 2**30)
         except ToolError as error:
             return {"failure": str(error)}
-        written = sum(file.stat().st_size for file in folder.rglob("*"))
-    if written < LARGE_GIB * 2**30:
-        return {"failure": f"it wrote {written} bytes, fewer than the weights take"}
     return medians([usage]) | {"progress_bar": bool(re.search("[━█]", usage.printed))}
 
 
