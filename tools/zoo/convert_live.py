@@ -3,7 +3,6 @@
 import sys
 
 import netferry
-
 from tools.zoo.catalog import MODELS
 from tools.zoo.torch_export import example_tensors
 from tools.zoo.torch_models import build
