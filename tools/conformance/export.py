@@ -96,7 +96,7 @@ def _module_calls(info: Any) -> Iterator[Call]:
     for case in info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False):
         if case.forward_input is None:
             continue
-        layer = info.module_cls(*case.constructor_input.args, **case.constructor_input.kwargs).eval()
+        layer = info.module_cls(*case.constructor_input.args, **case.constructor_input.kwargs).float().eval()
         if info.is_lazy:
             layer(*case.forward_input.args, **case.forward_input.kwargs)
         capture.randomise_weights(layer)

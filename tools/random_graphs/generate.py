@@ -76,15 +76,14 @@ def _source(draft: Draft) -> str:
 
 def generate(seed: int) -> Sample:
     rng = random.Random(seed)
-    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
-        with torch.no_grad():
-            while True:
-                draft = _draw(rng)
-                inputs = [value.tensor for value in draft.inputs]
-                expected = capture.run_eager(draft.model, inputs)
-                if _is_well_conditioned(draft, expected):
-                    break
+        while True:
+            draft = _draw(rng)
+            inputs = [value.tensor for value in draft.inputs]
+            expected = capture.run_eager(draft.model, inputs)
+            if _is_well_conditioned(draft, expected):
+                break
         sample = Sample(_source(draft), inputs=[capture.to_numpy(tensor) for tensor in inputs], outputs=expected)
         save_into = capture.trace_into if seed % _EXPORT_EVERY else capture.export_into
         save_into(sample, draft.model, inputs)
