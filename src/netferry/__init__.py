@@ -1,0 +1,1 @@
+"""netferry converts neural networks between frameworks and runtimes, and proves the result."""

@@ -1,0 +1,1 @@
+"""The command lines and functions of pnnx and paddle2onnx."""

@@ -1,0 +1,104 @@
+"""Questions about sizes. `holds` answers yes, no or unknown; `decide` settles the unknown by the example inputs.
+
+What `decide` settles becomes an assumption, kept on the symbols it concerns, and is reported to the user.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from netferry.errors import Decline
+from netferry.ir import sizes
+from netferry.ir.sizes import Size, Sym, Symbol
+
+_TESTS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+
+
+class Assumption(NamedTuple):
+    left: Size
+    relation: str
+    right: Size
+
+    def __str__(self) -> str:
+        """A Python expression over the symbols' names."""
+        return f"{self.left} {self.relation} {self.right}"
+
+    def met_by(self, values: Mapping[Symbol, int]) -> bool:
+        try:
+            return _TESTS[self.relation](sizes.substitute(self.left - self.right, values), 0)
+        except ZeroDivisionError:
+            return False
+
+
+def holds(left: Size, relation: str, right: Size) -> bool | None:
+    """Whether the relation is true for all sizes, false for all, or (None) neither is provable."""
+    difference = left - right
+    if not isinstance(difference, Sym):
+        return _TESTS[relation](difference, 0)
+    low, high = sizes.bounds(difference)
+    for known in sizes.symbols_in([difference])[0].assumptions:
+        sign = 1 if known.left - known.right == difference else -1 if known.right - known.left == difference else 0
+        if sign and known.relation == "!=" and relation in ("==", "!="):
+            return relation == "!="
+        if sign and known.relation != "!=":
+            possible = [d for d in (-1, 0, 1) if _TESTS[known.relation](d * sign, 0)]
+            low = low if possible[0] < 0 else max(low, possible[0])
+            high = high if possible[-1] > 0 else min(high, possible[-1])
+    answers = {_TESTS[relation](d, 0) for d in (low, high, min(max(0, low), high))}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def decide(left: Size, relation: str, right: Size) -> bool:
+    """Answer as the example inputs do, and record that as an assumption unless it is provable."""
+    answer = holds(left, relation, right)
+    if answer is None:
+        difference = sizes.example(left - right)
+        if difference is None:
+            raise Decline(f"whether {left} {relation} {right} depends on the values in a tensor")
+        answer = _TESTS[relation](difference, 0)
+        assumption = Assumption(left, relation if answer else _OPPOSITE[relation], right)
+        sizes.symbols_in([left - right])[0].assumptions.append(assumption)
+    return answer
+
+
+def require(left: Size, relation: str, right: Size) -> bool:
+    """Check what any valid model satisfies. Data-dependent sizes pass: only the runtime can judge them."""
+    if not isinstance(left, Sym) and not isinstance(right, Sym):
+        return _TESTS[relation](left, right)
+    if sizes.example(left - right) is None:
+        return holds(left, relation, right) is not False
+    return decide(left, relation, right)
+
+
+def same(left: Size, right: Size) -> bool:
+    """Require two sizes to be equal."""
+    return left == right or require(left, "==", right)
+
+
+def same_shape(left: sizes.Shape, right: sizes.Shape) -> bool:
+    return left == right or (len(left) == len(right) and all(map(same, left, right)))
+
+
+def fixed(size: Size, what: str = "a size") -> int:
+    """The size as an int, for code that cannot work with a dynamic one."""
+    if isinstance(size, Sym):
+        raise Decline(f"{what} must be fixed, but it is {size}; give that axis a fixed size with --input")
+    return size
+
+
+def fixed_shape(shape: Iterable[Size], what: str = "a size") -> tuple[int, ...]:
+    return tuple(fixed(size, what) for size in shape)
+
+
+def assumptions_about(symbols: Iterable[Symbol]) -> list[Assumption]:
+    return [assumption for symbol in symbols for assumption in symbol.assumptions]

@@ -1,0 +1,319 @@
+"""Sizes: plain ints, or polynomials over symbols, floor quotients, minima and maxima.
+
+Expressions are kept in one canonical form, so `==` is structural. `facts` answers the other questions.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+Bound: TypeAlias = "int | float"
+_serials = itertools.count()
+
+
+class Atom:
+    """A factor that polynomial arithmetic does not look into."""
+
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+
+
+class Symbol(Atom):
+    """A size known only at run time. It has no example if it depends on the values in a tensor."""
+
+    def __init__(self, name: str, example: int | None, low: Bound, high: Bound) -> None:
+        super().__init__()
+        self.name, self.example, self.low, self.high = name, example, low, high
+        self.assumptions: list[Any] = []
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Call(Atom):
+    """`kind` ("floordiv", "min" or "max") applied to two sizes."""
+
+    def __init__(self, kind: str, left: Size, right: Size) -> None:
+        super().__init__()
+        self.kind, self.left, self.right = kind, left, right
+
+    def __str__(self) -> str:
+        if self.kind == "floordiv":
+            return f"({_grouped(self.left)} // {_grouped(self.right)})"
+        return f"{self.kind}({self.left}, {self.right})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = dict[Monomial, int]
+_calls: weakref.WeakValueDictionary[tuple[str, Size, Size], Call] = weakref.WeakValueDictionary()
+
+
+class Sym:
+    """A size that is not a constant. Ordering and truth are undefined on purpose: ask `facts`."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sym) and self.terms == other.terms
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of the dynamic size {self} is unknown")
+
+    def __add__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
+        total = dict(self.terms)
+        for monomial, factor in terms_of(other).items():
+            total[monomial] = total.get(monomial, 0) + factor
+        return from_terms(total)
+
+    def __mul__(self, other: Size) -> Size:
+        if not _is_size(other):
+            return NotImplemented
+        total: Terms = {}
+        for (first, a), (second, b) in itertools.product(self.terms.items(), terms_of(other).items()):
+            monomial = tuple(sorted(first + second, key=_serial))
+            total[monomial] = total.get(monomial, 0) + a * b
+        return from_terms(total)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floordiv(self, other) if _is_size(other) else NotImplemented
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _floordiv(other, self) if _is_size(other) else NotImplemented
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        """A Python expression over the symbols' names."""
+        parts = []
+        for monomial, factor in sorted(self.terms.items(), key=lambda term: _order(term[0]), reverse=True):
+            factors = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+            parts.append(("- " if factor < 0 else "+ ") + "*".join(factors + [str(atom) for atom in monomial]))
+        text = " ".join(parts)
+        return text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+Size: TypeAlias = int | Sym
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def symbol(name: str, example: int | None = None, low: Bound = 1, high: Bound = math.inf) -> Sym:
+    """A new dynamic size. The name is made an identifier, because it ends up in generated code."""
+    safe = "".join(c if c.isascii() and c.isalnum() else "_" for c in name)
+    return _of_atom(Symbol(safe if safe[:1].isalpha() else "n" + safe, example, low, high))
+
+
+def terms_of(size: Size) -> Terms:
+    return size.terms if isinstance(size, Sym) else {(): operator.index(size)}
+
+
+def from_terms(terms: Terms) -> Size:
+    kept = {monomial: factor for monomial, factor in terms.items() if factor}
+    return Sym(kept) if any(kept) else kept.get((), 0)
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The atom that the size consists of, if it is nothing more."""
+    if isinstance(size, Sym) and len(size.terms) == 1:
+        ((monomial, factor),) = size.terms.items()
+        if factor == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def as_symbol(size: Size) -> Symbol | None:
+    atom = as_atom(size)
+    return atom if isinstance(atom, Symbol) else None
+
+
+def symbols_in(sizes: Iterable[Size]) -> list[Symbol]:
+    found: set[Symbol] = set()
+    for atom in {atom for size in sizes if isinstance(size, Sym) for monomial in size.terms for atom in monomial}:
+        found.update(symbols_in((atom.left, atom.right)) if isinstance(atom, Call) else [atom])  # type: ignore[list-item]
+    return sorted(found, key=_serial)
+
+
+def is_static(sizes: Iterable[Size]) -> bool:
+    return not any(isinstance(size, Sym) for size in sizes)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return math.prod(sizes)  # type: ignore[arg-type]
+
+
+def ceil_div(size: Size, divisor: Size) -> Size:
+    return (size + divisor - 1) // divisor
+
+
+def minimum(left: Size, right: Size) -> Size:
+    low, high = bounds(left - right)
+    return left if high <= 0 else right if low >= 0 else _call("min", *sorted((left, right), key=str))
+
+
+def maximum(left: Size, right: Size) -> Size:
+    low, high = bounds(left - right)
+    return right if high <= 0 else left if low >= 0 else _call("max", *sorted((left, right), key=str))
+
+
+_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
+
+
+def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
+    """Replace the symbols that `values` names, and simplify."""
+    if not isinstance(size, Sym):
+        return size
+
+    def value_of(atom: Any) -> Size:
+        if isinstance(atom, Call):
+            return _FUNCTIONS[atom.kind](substitute(atom.left, values), substitute(atom.right, values))
+        return values[atom] if atom in values else _of_atom(atom)
+
+    return sum(factor * product(map(value_of, monomial)) for monomial, factor in size.terms.items())
+
+
+def example(size: Size) -> int | None:
+    """The size at the example inputs; None if it depends on the values in a tensor."""
+    if not isinstance(size, Sym):
+        return size
+    result = substitute(size, {s: s.example for s in symbols_in([size]) if s.example is not None})
+    return None if isinstance(result, Sym) else result
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """The quotient if polynomial long division leaves nothing over."""
+    if divisor == 0:
+        return None
+    if not isinstance(dividend, Sym) and not isinstance(divisor, Sym):
+        return None if dividend % divisor else dividend // divisor
+    lead, lead_factor = max(terms_of(divisor).items(), key=lambda term: _order(term[0]))
+    quotient: Size = 0
+    while dividend != 0:
+        monomial, factor = max(terms_of(dividend).items(), key=lambda term: _order(term[0]))
+        rest = list(monomial)
+        for atom in lead:
+            if atom not in rest:
+                return None
+            rest.remove(atom)
+        if factor % lead_factor:
+            return None
+        step = from_terms({tuple(rest): factor // lead_factor})
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient
+
+
+def bounds(size: Size) -> tuple[Bound, Bound]:
+    """An interval that holds the size for every value of its symbols."""
+    if not isinstance(size, Sym):
+        return size, size
+    return _lower_bound(size), -_lower_bound(-size)
+
+
+def _lower_bound(size: Size) -> Bound:
+    terms = terms_of(size)
+    plain = sum(min(_times((factor, factor), _monomial_bounds(monomial))) for monomial, factor in terms.items())
+    # Intervals forget that n and n // 2 move together; d * (n // d) lies in [n - d + 1, n], which remembers it.
+    for monomial, factor in terms.items():
+        atom = monomial[0] if len(monomial) == 1 else None
+        if isinstance(atom, Call) and atom.kind == "floordiv" and isinstance(atom.right, int):
+            rest = size - factor * _of_atom(atom)
+            relaxed = _lower_bound(rest * atom.right + factor * (atom.left - (atom.right - 1 if factor > 0 else 0)))
+            return plain if math.isinf(relaxed) else max(plain, -(-relaxed // atom.right))
+    return plain
+
+
+def _monomial_bounds(monomial: Monomial) -> tuple[Bound, Bound]:
+    result: tuple[Bound, Bound] = (1, 1)
+    for atom in monomial:
+        result = _times(result, _atom_bounds(atom))
+    return result
+
+
+def _atom_bounds(atom: Any) -> tuple[Bound, Bound]:
+    if isinstance(atom, Symbol):
+        return atom.low, atom.high
+    (low, high), (other_low, other_high) = bounds(atom.left), bounds(atom.right)
+    if atom.kind != "floordiv":
+        pick = min if atom.kind == "min" else max
+        return pick(low, other_low), pick(high, other_high)
+    if isinstance(atom.right, int):
+        return low if math.isinf(low) else low // atom.right, high if math.isinf(high) else high // atom.right
+    return (0, high) if low >= 0 and other_low >= 0 else (-math.inf, math.inf)
+
+
+def _times(left: tuple[Bound, Bound], right: tuple[Bound, Bound]) -> tuple[Bound, Bound]:
+    corners = [a * b if a and b else 0 for a in left for b in right]
+    return min(corners), max(corners)
+
+
+def _floordiv(dividend: Size, divisor: Size) -> Size:
+    if isinstance(divisor, Sym):
+        exact = exact_quotient(dividend, divisor)
+        return _call("floordiv", dividend, divisor) if exact is None else exact
+    divisor = operator.index(divisor)
+    if divisor < 0:
+        return -dividend // -divisor
+    # Whole multiples of the divisor leave the quotient, so equal sizes reached by different routes compare equal.
+    terms = terms_of(dividend)
+    whole = from_terms({m: f // divisor for m, f in terms.items() if not m or f % divisor == 0})
+    rest = dividend - whole * divisor
+    if not isinstance(rest, Sym):
+        return whole
+    common = math.gcd(divisor, *(factor for monomial, factor in rest.terms.items() if monomial))
+    rest, divisor = from_terms({m: f // common for m, f in rest.terms.items()}), divisor // common
+    offset = terms_of(rest).get((), 0)
+    inner = as_atom(rest - offset)
+    if isinstance(inner, Call) and inner.kind == "floordiv" and isinstance(inner.right, int):
+        return whole + (inner.left + offset * inner.right) // (inner.right * divisor)
+    return whole + _call("floordiv", rest, divisor)
+
+
+def _call(kind: str, left: Size, right: Size) -> Sym:
+    return _of_atom(_calls.setdefault((kind, left, right), Call(kind, left, right)))
+
+
+def _of_atom(atom: Atom) -> Sym:
+    return Sym({(atom,): 1})
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, Sym) or (hasattr(value, "__index__") and not getattr(value, "shape", ()))
+
+
+def _serial(atom: Atom) -> int:
+    return atom.serial
+
+
+def _order(monomial: Monomial) -> tuple[int, list[int]]:
+    return len(monomial), [-atom.serial for atom in monomial]
+
+
+def _grouped(size: Size) -> str:
+    return f"({size})" if isinstance(size, Sym) and as_atom(size) is None else str(size)

@@ -1,0 +1,21 @@
+"""Bounds on what a model file may ask for. Each is far above what real models need."""
+
+from netferry.errors import InputError
+
+NESTING = 100
+NODES = 1_000_000
+UNROLLED_STEPS = 20_000
+RANK = 32
+TENSOR_BYTES = 1 << 36
+# Program text, pickles and JSON are parsed in memory, so they get a tighter bound than weights.
+TEXT_BYTES = 1 << 29
+DECOMPRESSED_BYTES = 1 << 33
+COMPRESSION_RATIO = 200
+
+
+def check(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise InputError(
+            f"{what} is {amount:,}, above the limit of {limit:,}. "
+            "The file is damaged or not a real model: export it again, or convert it in parts."
+        )

@@ -1,0 +1,56 @@
+"""Source ops that plugins have bound to ops of their own. Readers ask here before their own table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from netferry.ir import Value
+from netferry.ops.builder import Builder
+from netferry.ops.declaration import OPS, Op
+
+# framework -> the source's name for the op -> the plugin's op
+BOUND: dict[str, dict[str, Op]] = {}
+
+
+def bound_op(framework: str, source_name: str) -> Op | None:
+    op = BOUND.get(framework, {}).get(source_name)
+    return op if op is not None and OPS.get(op.name) is op else None
+
+
+def import_bound(b: Builder, op: Op, arguments: Sequence[Any], named: Mapping[str, Any]) -> list[Value]:
+    """Positional arguments fill the inputs, then the attributes. Names that the op does not declare are ignored."""
+    count = len(op.inputs)
+    if count and op.inputs[-1].startswith("*"):
+        flat = [item for part in arguments for item in (part if _holds_values(part) else [part])]
+        count = sum(isinstance(item, Value) for item in flat)
+        return b.emit(op, flat[:count], {**dict(zip(op.attrs, flat[count:])), **named})
+    inputs = [*arguments[:count], *(named.get(name.rstrip("?")) for name in op.inputs[len(arguments) :])]
+    return b.emit(op, inputs, {**dict(zip(op.attrs, arguments[count:])), **named})
+
+
+def _holds_values(item: Any) -> bool:
+    return isinstance(item, (list, tuple)) and any(isinstance(part, Value) for part in item)
+
+
+def plugin_skeleton(framework: str, source_name: str, inputs: int, outputs: int, settings: Mapping[str, Any]) -> str:
+    """The text of a plugin for an unknown op, for the user to complete."""
+    name = "".join(c if c.isascii() and c.isalnum() else "_" for c in source_name.rsplit("::")[-1]).strip("_").lower()
+    operands = [f"x{index}" for index in range(inputs)]
+    kinds = {bool: "Bool()", int: "Int()", float: "Float()", str: "Str()"}
+    attrs = ", ".join(f"{key!r}: plugin.{kinds.get(type(value), 'Attribute()')}" for key, value in settings.items())
+    return f"""To teach netferry {source_name!r}, complete this file and pass it with --plugin FILE:
+
+    from netferry import plugin
+
+    @plugin.register
+    class MyOp(plugin.Op):
+        name = {"my_" + name!r}
+        sources = {{{framework!r}: {source_name!r}}}
+        inputs = {tuple(operands)!r}
+        outputs = {tuple(f"y{index}" for index in range(outputs))!r}
+        attrs = {{{attrs}}}
+
+        def decompose(self, {", ".join(["b", "a", *operands])}):
+            return ...  # for example b.relu(b.mul(x0, 2.0)); `netferry ops` lists the ops
+"""

@@ -1,0 +1,24 @@
+"""Readers turn a model file into a graph. Each is a package with `read(path, request)` and `source_ops()`."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from types import ModuleType
+
+from netferry.ir import Graph
+from netferry.readers.detection import detect
+from netferry.readers.request import InputSpec, Request
+
+FRAMEWORKS = ("pytorch", "paddle", "onnx", "mindspore", "pnnx")
+
+__all__ = ["FRAMEWORKS", "InputSpec", "Request", "detect", "read", "reader"]
+
+
+def reader(framework: str) -> ModuleType:
+    return importlib.import_module(f"netferry.readers.{framework}")
+
+
+def read(path: Path, request: Request | None = None) -> Graph:
+    framework, file = detect(path)
+    return reader(framework).read(file, request or Request())

@@ -1,0 +1,120 @@
+"""What the user asked of a reader, and how that meets the inputs that a file declares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netferry import limits
+from netferry.errors import InputError
+from netferry.ir import Graph, Shape, Size, Sym, Value, facts, sizes
+
+
+class InputSpec(NamedTuple):
+    """One --input. Each dynamic size is a bare symbol with an example."""
+
+    shape: Shape
+    dtype: np.dtype | None = None
+    name: str = ""
+    array: np.ndarray | None = None
+
+
+class Declared(NamedTuple):
+    """An input as a file declares it. A dynamic size is None, a name, or (name, example); `shape` is None if unknown."""
+
+    name: str
+    dtype: Any = None
+    shape: Sequence[int | str | tuple[str, int] | None] | None = None
+
+
+class Request:
+    """`outputs` names the values or modules to stop at. Readers set `Value.name` and origins so that these are found."""
+
+    def __init__(self, inputs: Sequence[InputSpec] = (), outputs: Sequence[str] = ()) -> None:
+        self.inputs, self.outputs = inputs, outputs
+
+    def add_inputs(self, graph: Graph, declared: Sequence[Declared], binding: bool = True) -> list[Value]:
+        """Give the graph its inputs. `binding` is false where stored shapes are only an example, as in a trace."""
+        if self.inputs and len(self.inputs) != len(declared):
+            names = ", ".join(item.name for item in declared)
+            raise InputError(
+                f"the model takes {len(declared)} input(s) ({names}), but {len(self.inputs)} were given. "
+                "Give --input once for each, in that order."
+            )
+        symbols: dict[str, Size] = {}
+        for index, item in enumerate(declared):
+            if self.inputs:
+                spec = self._spec_for(index, declared)
+                dtype, shape = _dtype(item, spec, binding), _checked_shape(item, spec, binding)
+            elif item.shape is None:
+                raise InputError(
+                    f"the file does not store the shape of input {item.name!r}. Give it, as --input 1,3,224,224."
+                )
+            else:
+                dtype = np.dtype(np.float32 if item.dtype is None else item.dtype)
+                shape = tuple(_own_size(item, index, axis, symbols) for axis in range(len(item.shape)))
+            limits.check("an input's rank", len(shape), limits.RANK)
+            examples = [max(sizes.example(size) or 1, 1) for size in shape]
+            limits.check(
+                "an input's size in bytes", facts.fixed(sizes.product(examples)) * dtype.itemsize, limits.TENSOR_BYTES
+            )
+            graph.add_input(item.name, dtype, shape)
+        return list(graph.inputs)
+
+    def _spec_for(self, index: int, declared: Sequence[Declared]) -> InputSpec:
+        spec, names = self.inputs[index], [item.name for item in declared]
+        if spec.name and spec.name != names[index] and spec.name in names:
+            raise InputError(
+                f"--input {spec.name} is out of order. Give the inputs in the model's order: {', '.join(names)}."
+            )
+        return spec
+
+
+def _dtype(item: Declared, spec: InputSpec, binding: bool) -> np.dtype:
+    if item.dtype is None or (
+        spec.dtype is not None and not binding and spec.dtype.kind == np.dtype(item.dtype).kind != "f"
+    ):
+        return np.dtype(np.float32) if spec.dtype is None else spec.dtype
+    if spec.dtype is not None and (spec.dtype.kind == "f") != (np.dtype(item.dtype).kind == "f"):
+        raise InputError(
+            f"input {item.name!r} has dtype {np.dtype(item.dtype)}, but --input gives {spec.dtype}. Change the --input."
+        )
+    return np.dtype(item.dtype)
+
+
+def _checked_shape(item: Declared, spec: InputSpec, binding: bool) -> Shape:
+    if item.shape is None:
+        return spec.shape
+    own = [size if isinstance(size, int) else "?" for size in item.shape]
+    pairs = [(mine, given) for mine, given in zip(item.shape, spec.shape) if binding and isinstance(mine, int)]
+    if len(own) != len(spec.shape) or any(mine != sizes.example(given) for mine, given in pairs):
+        raise InputError(
+            f"input {item.name!r} has shape [{', '.join(map(str, own))}] (rank {len(own)}), but --input gives "
+            f"{[sizes.example(size) for size in spec.shape]}. Change the --input, or export the model for that shape."
+        )
+    for mine, given in pairs:
+        if isinstance(given, Sym):
+            raise InputError(
+                f"the file fixes an axis of input {item.name!r} at {mine}, so {given} cannot be dynamic. "
+                "Export the model with that axis dynamic, or give a fixed size."
+            )
+    return spec.shape
+
+
+def _own_size(item: Declared, index: int, axis: int, symbols: dict[str, Size]) -> Size:
+    assert item.shape is not None
+    size, rank = item.shape[axis], len(item.shape)
+    if isinstance(size, int):
+        if size < 0:
+            raise InputError(f"input {item.name!r} declares the size {size}. The file is damaged: export it again.")
+        return size
+    # Without an example, pick sizes that common models accept. A batch of 1 would hide broadcasting.
+    guess = 2 if axis == 0 and rank > 1 else 224 if rank == 4 else 32
+    name, example = size if isinstance(size, tuple) else (size or f"in{index}_{axis}", guess)
+    if name not in symbols:
+        symbols[name] = sizes.symbol(name, example)
+        while [str(other) for other in symbols.values()].count(str(symbols[name])) > 1:
+            symbols[name] = sizes.symbol(f"{symbols[name]}_", example)
+    return symbols[name]

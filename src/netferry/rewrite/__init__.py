@@ -1,0 +1,27 @@
+"""The pattern engine, and the rules that simplify and fuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netferry.ir import Graph
+from netferry.rewrite.engine import Rule, Rules, prune, rewrite
+from netferry.rewrite.patterns import const, p, scalar
+
+__all__ = ["Rule", "Rules", "const", "fuse", "p", "prune", "rewrite", "scalar", "simplify"]
+
+
+def simplify(graph: Graph, user_rules: Sequence[Rule] = ()) -> None:
+    """Drop needless work and recover whole layers. Weights are left as they were trained."""
+    from netferry.rewrite import cleanup, recovery
+
+    if user_rules:
+        rewrite(graph, user_rules)
+    rewrite(graph, [*user_rules, *cleanup.rules, *recovery.rules])
+
+
+def fuse(graph: Graph) -> None:
+    """Fold what can be folded into weights, for targets that only infer."""
+    from netferry.rewrite import cleanup, folding
+
+    rewrite(graph, [*cleanup.rules, *folding.rules])

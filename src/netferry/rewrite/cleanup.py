@@ -1,0 +1,3 @@
+from netferry.rewrite.engine import Rules
+
+rules = Rules()

@@ -1,0 +1,1 @@
+"""Running converted models in the real runtimes, and comparing their results."""

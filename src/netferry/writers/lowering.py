@@ -1,0 +1,120 @@
+"""The walk that all writers share: lower each node, decompose what is declined, and report what is left at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from netferry.errors import Decline, Gap, UnsupportedError
+from netferry.ir import Graph, Node, Value
+from netferry.ops import Builder
+from netferry.ops.attributes import Invalid
+from netferry.ops.declaration import as_list
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_DEEPEST_DECOMPOSITION = 40
+
+
+class Table(dict[str, list[Callable[..., Any]]]):
+    """Op name -> lowerings, tried in order. `@table("conv")` adds one."""
+
+    def __call__(self, *names: str) -> Callable[[Function], Function]:
+        def add(function: Function) -> Function:
+            for name in names:
+                self.setdefault(name, []).append(function)
+            return function
+
+        return add
+
+
+class Lowerer(Builder):
+    """A lowering is `function(t, a, *inputs)`, where `t` is this object and `t.node` the node.
+
+    For each output it returns either the target's own handle, or a Value built from other ops: `t` is a builder whose
+    nodes are lowered as they are added. It may raise Decline at any point, so targets drop what no output needs.
+    """
+
+    target: str
+    table: Table
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.node: Node = graph.end
+        self.gaps: list[Gap] = []
+        self._depth = 0
+
+    def bind(self, value: Value, handle: Any) -> None:
+        """Remember where the target holds a value."""
+        raise NotImplementedError
+
+    def placeholder(self, value: Value) -> Any:
+        """A handle for the result of a node that failed, so that the walk can find the other gaps."""
+        raise NotImplementedError
+
+    def candidates(self, node: Node) -> Sequence[Callable[..., Any]]:
+        own = node.op.lowerings.get(self.target)
+        return [own] if own else self.table.get(node.op.name, ())
+
+    def run(self) -> None:
+        for node in list(self.graph):
+            self.before, self.origin = node, node.origin
+            try:
+                results = self._lower(node)
+            except Decline as reason:
+                self.gaps.append(self.gap(node, str(reason)))
+                for value in node.outputs:
+                    self.bind(value, self.placeholder(value))
+                continue
+            for value, result in zip(node.outputs, results):
+                if result is not value:
+                    value.replace_with(result)
+        self.before, self.node = None, self.graph.end
+
+    def gap(self, node: Node, reason: str) -> Gap:
+        remedy = node.attrs["remedy"] if node.op.name == "opaque" else ""
+        return Gap(node.origin.op or node.op.name, str(node.origin), reason, remedy)
+
+    def raise_gaps(self, remedy: str = "") -> None:
+        if self.gaps:
+            gaps = [gap._replace(remedy=gap.remedy or remedy) for gap in self.gaps]
+            raise UnsupportedError.listing(f"The model cannot be converted to {self.target}:", gaps)
+
+    def place(self, node: Node) -> list[Value]:
+        super().place(node)
+        try:
+            return self._lower(node)
+        except Decline:
+            self.graph.remove(node)
+            raise
+
+    def _lower(self, node: Node) -> list[Value]:
+        if node.op.name == "opaque":
+            raise Decline(node.attrs.reason)
+        if self._depth > _DEEPEST_DECOMPOSITION:
+            raise Decline(f"the decomposition of {node.op.name} does not end")
+        # An earlier lowering may have turned this node's inputs into constants.
+        if node is self.before and not self._depth:
+            folded = self.folded(node.op, node.attrs, node.inputs, [value.type for value in node.outputs])
+            if folded is not None:
+                return folded
+        outer, self.node, self._depth = self.node, node, self._depth + 1
+        reasons = []
+        try:
+            for attempt in [*self.candidates(node), *([node.op.decompose] if node.op.decompose else [])]:
+                try:
+                    results = as_list(attempt(self, node.attrs, *node.inputs))
+                except (Decline, Invalid) as reason:
+                    reasons.append(str(reason))
+                    continue
+                return [self._settled(value, result) for value, result in zip(node.outputs, results, strict=True)]
+        finally:
+            self.node, self._depth = outer, self._depth - 1
+        raise Decline(
+            "; ".join(dict.fromkeys(filter(None, reasons))) or f"{self.target} has nothing for {node.op.name}"
+        )
+
+    def _settled(self, value: Value, result: Any) -> Value:
+        if isinstance(result, Value):
+            return result
+        self.bind(value, result)
+        return value
