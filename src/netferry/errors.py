@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PLACES_SHOWN = 4
 
@@ -15,9 +15,13 @@ class NetferryError(Exception):
 
 
 class VerificationError(NetferryError):
-    """The converted model gives other numbers than its source, or does not run."""
+    """The converted model gives other numbers than its source, or does not run. `report` has the details."""
 
     exit_code = 1
+
+    def __init__(self, message: str, report: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.report = report or {}
 
 
 class InputError(NetferryError):

@@ -1,0 +1,70 @@
+"""What is done to a graph between reading and simplifying: cutting it short, and merging sizes that must be equal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from netferry import rewrite
+from netferry.errors import InputError
+from netferry.ir import Graph, Size, Value, facts, sizes
+from netferry.ir.sizes import Symbol
+
+
+def cut(graph: Graph, names: Sequence[str]) -> None:
+    """Make the named values, or the results of the named modules, the only outputs."""
+    named = {value.name: value for node in graph for value in node.outputs if value.name}
+    named.update(zip(graph.output_names, graph.outputs))
+    chosen = []
+    for name in names:
+        values = [named[name]] if name in named else _module_results(graph, name)
+        if not values:
+            raise _unknown_output(name, [*named, *(path for node in graph for path, _ in node.origin.modules)])
+        chosen += [(value, name if len(values) == 1 else f"{name}.{index}") for index, value in enumerate(values)]
+    graph.clear_outputs()
+    for value, name in chosen:
+        graph.add_output(value, name)
+    rewrite.prune(graph)
+
+
+def _module_results(graph: Graph, path: str) -> list[Value]:
+    inside = dict.fromkeys(node for node in graph if any(path == own for own, _ in node.origin.modules))
+    leaving = [value for node in inside for value in node.outputs if any(user not in inside for user in value.users)]
+    return [value for value in leaving if not value.made_by("sizes")]
+
+
+def _unknown_output(name: str, known: Sequence[str]) -> InputError:
+    import difflib
+
+    choices = list(dict.fromkeys(filter(None, known)))
+    near = difflib.get_close_matches(name, choices, 3) or choices[-3:]
+    return InputError(f"--output {name} names no value and no module of the model. Try {' or '.join(near)}.")
+
+
+def with_equal_sizes_merged(graph: Graph) -> tuple[Graph, dict[Symbol, Size]]:
+    """Replace each input size that reading found equal to another, or to a number. Also gives the replacements."""
+    replaced: dict[Symbol, Size] = {}
+    assumptions = graph.assumptions()
+    for assumption in assumptions:
+        difference = sizes.substitute(assumption.left - assumption.right, replaced)
+        solution = _solution(difference) if assumption.relation == "==" else {}
+        replaced = {old: sizes.substitute(new, solution) for old, new in replaced.items()} | solution
+    if not replaced:
+        return graph, replaced
+    for symbol in graph.symbols():
+        symbol.assumptions.clear()
+    for old, new in replaced.items():
+        if (heir := sizes.as_symbol(new)) is not None:
+            heir.low, heir.high = max(heir.low, old.low), min(heir.high, old.high)
+    for left, relation, right in assumptions:
+        facts.decide(sizes.substitute(left, replaced), relation, sizes.substitute(right, replaced))
+    return graph.copy(replaced), replaced
+
+
+def _solution(difference: Size) -> dict[Symbol, Size]:
+    """The newest symbol's value, if `difference == 0` makes it a number or another symbol."""
+    symbols = sizes.symbols_in([difference])
+    factor = sizes.terms_of(difference).get((symbols[-1],)) if symbols else None
+    if not factor:
+        return {}
+    value = sizes.exact_quotient(sizes.from_terms({(symbols[-1],): factor}) - difference, factor)
+    return {symbols[-1]: value} if value is not None and (isinstance(value, int) or sizes.as_symbol(value)) else {}

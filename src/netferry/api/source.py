@@ -1,0 +1,116 @@
+"""Reading the model that the user names, be it a file or a live module."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from netferry import readers
+from netferry.api import shaping
+from netferry.api.specs import example_shape, parse_specs, with_differing_sizes_dynamic
+from netferry.errors import InputError, UnsupportedError
+from netferry.ir import Graph, Size, sizes
+from netferry.ir.sizes import Symbol
+
+
+class Source:
+    """A model and its example inputs. `path` is None for a live module, and `module` is None for a file."""
+
+    def __init__(self, model: Any, inputs: Any = None, inputs2: Any = None) -> None:
+        self.path: Path | None = None
+        self.module: Any = None
+        self.warnings: list[str] = []
+        self.is_cut = False
+        if isinstance(model, (str, os.PathLike)):
+            self.framework, self.path = readers.detect(Path(model))
+        elif any(kind.__module__.startswith("torch.") for kind in type(model).__mro__) and callable(model):
+            self.framework, self.module = "pytorch", model
+        else:
+            raise InputError(
+                f"the model is a {type(model).__name__}. Give the path of a model file, or a torch.nn.Module."
+            )
+        first, second = parse_specs(inputs), parse_specs(inputs2)
+        self.examples = [specs for specs in (first, second) if specs]
+        if second and not first:
+            raise InputError("--input2 is a second example, so it needs a first. Give --input too.")
+        if self.module is not None and not self.examples:
+            raise InputError("a live module needs example inputs. Pass inputs=(x,).")
+
+    @property
+    def stem(self) -> str:
+        if self.path is None:
+            return "model"
+        stem = self.path.stem
+        return stem[:-5] if self.framework == "pnnx" and stem.lower().endswith(".pnnx") else stem
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Hold a live module in eval mode, then put each part back as it was."""
+        parts = [] if self.module is None else self.module.modules()
+        training = [part for part in parts if getattr(part, "training", False)]
+        if training:
+            self.warnings.append("The module is in training mode. It is converted as in eval mode, and left as it was.")
+        for part in training:
+            part.training = False
+        try:
+            yield
+        finally:
+            for part in training:
+                part.training = True
+
+    def read(
+        self, outputs: Sequence[str] = (), custom_ops: Mapping[str, str] = {}, module_ops: Sequence[str] = ()
+    ) -> Graph:
+        """The graph as read, with the user's cuts and outlines but no rewrite."""
+        specs = self.examples[0] if self.examples else []
+        if self.examples[1:]:
+            specs = with_differing_sizes_dynamic(*self.examples)
+        request = readers.Request(specs, outputs)
+        if self.path is None:
+            graph = readers.reader("pytorch").read_module(self.module, request)
+        else:
+            graph = readers.reader(self.framework).read(self.path, request)
+        if outputs:
+            shaping.cut(graph, outputs)
+            self.is_cut = True
+        if not graph.outputs:
+            raise InputError("the model has no tensor outputs. Export it again with its results returned.")
+        if custom_ops:
+            from netferry.rewrite.outlining import outline_source_ops
+
+            outline_source_ops(graph, custom_ops)
+        if module_ops:
+            from netferry.rewrite.modules import outline_modules
+
+            outline_modules(graph, module_ops)
+        self.require_examples_covered(graph)
+        graph, replaced = shaping.with_equal_sizes_merged(graph)
+        self._explain(graph, replaced)
+        return graph
+
+    def require_examples_covered(self, graph: Graph) -> None:
+        """Reading and lowering settle open questions by one example; the other must get the same answers."""
+        for specs in self.examples if self.examples[1:] else ():
+            values: dict[Symbol, int] = {}
+            broken = []
+            for value, spec in zip(graph.inputs, specs):
+                for size, given in zip(value.shape, example_shape(spec)):
+                    symbol = sizes.as_symbol(size)
+                    if (size if symbol is None else values.setdefault(symbol, given)) != given:
+                        broken.append(f"{value.name} has shape {list(value.shape)}")
+            broken += [str(assumption) for assumption in graph.assumptions() if not assumption.met_by(values)]
+            if broken:
+                raise UnsupportedError(
+                    f"One conversion cannot cover both --input and --input2: it holds only where {broken[0]}. "
+                    "Choose examples that both meet this, or convert once for each shape."
+                )
+
+    def _explain(self, graph: Graph, replaced: Mapping[Symbol, Size]) -> None:
+        for old, new in replaced.items():
+            if isinstance(new, int):
+                self.warnings.append(f"The size {old} is not dynamic: this conversion holds only where it is {new}.")
+            else:
+                graph.notes.append(f"The size {old} must equal {new}, which stands for both.")

@@ -1,0 +1,74 @@
+"""The `netferry` command. Each subcommand is the `command` of a module here, imported only when it is used."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from netferry.errors import NetferryError
+
+_INTERRUPTED = 130
+
+
+def main() -> NoReturn:
+    """Run as a whole process. Graphs live until the end, so collecting garbage and tearing down only cost time."""
+    gc.disable()
+    if "--no-verify" in sys.argv:
+        # Starting the BLAS threads costs more than converting would gain from them.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = run(sys.argv[1:])
+    if sys.gettrace() or sys.getprofile():
+        sys.exit(code)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError):
+            stream.flush()
+    os._exit(code)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit code."""
+    import click
+
+    try:
+        with warnings.catch_warnings():
+            # Commands print their own warnings, from the report.
+            warnings.simplefilter("ignore")
+            group = importlib.import_module("netferry.cli.group").group
+            return group.main(list(arguments), "netferry", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        print("Interrupted. Earlier outputs are as they were.", file=sys.stderr)
+        return _INTERRUPTED
+    except Exception as error:
+        if os.environ.get("NETFERRY_DEBUG", "0") not in ("", "0"):
+            importlib.import_module("traceback").print_exc()
+        return _report(error, "--json" in arguments)
+
+
+def _report(error: Exception, as_json: bool) -> int:
+    from netferry.cli.display import printable
+
+    if not isinstance(error, NetferryError):
+        error = NetferryError(
+            f"netferry failed unexpectedly ({type(error).__name__}: {error}). The file may be damaged; if it is not, "
+            "run again with NETFERRY_DEBUG=1 and report what that prints."
+        )
+    print(f"Error: {printable(str(error))}", file=sys.stderr)
+    if as_json:
+        gaps = [gap._asdict() for gap in getattr(error, "gaps", ())]
+        failure = {"error": {"exit_code": error.exit_code, "message": str(error), "gaps": gaps}}
+        print(importlib.import_module("json").dumps(getattr(error, "report", {}) | failure, indent=2, default=str))
+    return error.exit_code

@@ -1,0 +1,67 @@
+"""`netferry convert`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from netferry.cli import display, options
+
+
+def _opset(context: click.Context, parameter: click.Parameter, text: str | None) -> int | str | None:
+    return int(text) if text and text.isdecimal() else text
+
+
+def _custom_ops(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    if not all(op and name for op, _, name in pairs):
+        raise click.BadParameter("write it as SOURCE_OP=DOMAIN::Name.")
+    return {op: name for op, _, name in pairs}
+
+
+def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    return [name.strip() for text in texts for name in text.split(",")]
+
+
+@click.command("convert")
+@options.model
+@click.option("--to", metavar="ncnn|onnx|pnnx[,...]", multiple=True, default=["ncnn"], help="Default: ncnn.")
+@click.option("-o", "--out", metavar="DIR", type=options.PATH, help="The output folder. Default: beside the model.")
+@click.option("--name", metavar="STEM", help="What the files are called. Default: as the model.")
+@options.inputs
+@options.inputs2
+@options.outputs
+@options.precision
+@click.option("--keep-fp32", metavar="LAYER", multiple=True, help="With fp16, a module or layer that stays in fp32.")
+@click.option("--opset", metavar="N|min", callback=_opset, help="The ONNX opset, or the lowest that fits.")
+@click.option("--external-data", metavar="NAME", default="", help="Put the ONNX weights in a file of this name.")
+@options.plugins
+@click.option(
+    "--custom-op",
+    "custom_ops",
+    metavar="OP=DOMAIN::Name",
+    multiple=True,
+    callback=_custom_ops,
+    help="Write a source op as one custom operator.",
+)
+@click.option(
+    "--module-op",
+    "module_ops",
+    metavar="CLASS",
+    multiple=True,
+    callback=_split,
+    help="Keep each module of this class as one operator.",
+)
+@click.option("--verify/--no-verify", default=True, help="Run the result and compare it with the source (the default).")
+@options.against
+@options.expect
+@click.option("--keep", is_flag=True, help="Keep a result that fails its check, as NAME.failed.*.")
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Convert MODEL, and check the result in its runtime."""
+    from netferry.api.conversion import convert
+
+    with display.progress_bar() as progress:
+        result = convert(progress=progress, **arguments)
+    display.show_report(result.report, as_json, result.files[0].parent)

@@ -1,0 +1,45 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import click
+
+# Paths are checked where they are used, with better advice than click's; this type only drives completion.
+PATH = click.Path(readable=False)
+
+model = click.argument("model", type=PATH)
+inputs = click.option(
+    "--input",
+    "inputs",
+    metavar="SPEC",
+    type=PATH,
+    multiple=True,
+    help="Once for each input: a .npy file, or [NAME:]DIMS[:DTYPE] such as 1,3,224,224 or ids:1,L=16:i64, "
+    "where L is dynamic. Default: the shapes in the file.",
+)
+inputs2 = click.option(
+    "--input2",
+    "inputs2",
+    metavar="SPEC",
+    type=PATH,
+    multiple=True,
+    help="A second example; sizes that differ are dynamic.",
+)
+outputs = click.option(
+    "--output", "outputs", metavar="NAME", multiple=True, help="End the model at this value or module."
+)
+plugins = click.option(
+    "--plugin", "plugins", metavar="FILE", type=PATH, multiple=True, help="Your own ops and rewrite rules."
+)
+precision = click.option(
+    "--precision", type=click.Choice(["fp32", "fp16"], case_sensitive=False), default="fp32", show_default=True
+)
+against = click.option(
+    "--against",
+    type=click.Choice(["reference", "framework"]),
+    help="Compare with the NumPy reference, or load the file in its own framework (trusted files only).",
+)
+expect = click.option(
+    "--expect", metavar="FILE.npy", type=PATH, multiple=True, help="Once for each output: what the --input files give."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
