@@ -1,0 +1,214 @@
+"""Elementwise arithmetic and activations. They run on a blob in whatever layout it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Attrs, Value, sizes
+from netferry.ops.declaration import broadcast
+from netferry.writers.ncnn import views
+from netferry.writers.ncnn.net import Blob, Weight
+from netferry.writers.ncnn.target import Ncnn, check_exact, lowers
+from netferry.writers.ncnn.views import View
+
+_UNARY_OPS = "abs neg floor ceil square sqrt rsqrt exp log sin cos tan asin acos atan reciprocal tanh log10 round trunc"
+_UNARY = {name: code for code, name in enumerate(_UNARY_OPS.split())}
+# op -> its BinaryOp code, and the code with the operands swapped
+_BINARY = {
+    "add": (0, 0),
+    "sub": (1, 7),
+    "mul": (2, 2),
+    "div": (3, 8),
+    "maximum": (4, 4),
+    "minimum": (5, 5),
+    "pow": (6, 9),
+    "atan2": (10, 11),
+    "fmod": (12, 13),
+}
+_ACTIVATIONS = {"relu": "ReLU", "sigmoid": "Sigmoid", "silu": "Swish", "tanh": "TanH", "mish": "Mish", "erf": "Erf"}
+_LONGEST_PRODUCT = 64
+
+
+def unary(t: Ncnn, x: Value, type: str, params: dict[int, Any] | None = None) -> View:
+    view = t.view(x)
+    return view._replace(blob=t.layer(type, [view.blob], params=params))
+
+
+def binary(t: Ncnn, name: str, x: Value, y: Value) -> View:
+    shape = broadcast(x.shape, y.shape)
+    for swapped, (tensor, other) in enumerate(((x, y), (y, x))):
+        number = other.scalar()
+        # With a scalar, ncnn multiplies by the reciprocal instead of dividing, which rounds differently.
+        if number is not None and not math.isnan(number) and (name != "div" or swapped):
+            if other.const is not None and other.dtype.kind in "iu":
+                check_exact(other.const.array())
+            return unary(t, tensor, "BinaryOp", {0: _BINARY[name][swapped], 1: 1, 2: float(number)}).reshaped(shape)
+    x, y = (t.align(value, len(shape) - value.rank, len(shape)) for value in (x, y))
+    params = {0: _BINARY[name][0]}
+    if x.shape == y.shape:
+        lead = min((t.view(value) for value in (x, y) if not value.const), key=lambda view: len(view.perm))
+        return lead._replace(blob=t.layer("BinaryOp", [_like(t, x, lead), _like(t, y, lead)], params=params))
+    roles = [None if n == 1 else (mine != 1, theirs != 1) for n, mine, theirs in zip(shape, x.shape, y.shape)]
+    larger = max((x, y), key=lambda value: (not value.const, sizes.example(sizes.product(value.shape)) or 0))
+    layout = t.layout(larger, roles, [(True, True), (True, False), (False, True)])
+    blob = t.layer("BinaryOp", [t.fetch(x, layout), t.fetch(y, layout)], layout.stored_shape(shape), params)
+    return layout.view(blob, shape)
+
+
+def _like(t: Ncnn, value: Value, lead: View) -> Blob:
+    """The value in a blob whose elements lie as those of `lead` do."""
+    if not lead.perm:
+        return t.get(value, lead.blob.shape, batched=lead.blob.batched)
+    pieces = t.reshape(value, [lead.factors[axis] for axis in lead.perm])
+    return t.get(pieces, lead.blob.shape, views.inverted(lead.perm), lead.blob.batched)
+
+
+def wrapped(t: Ncnn, view: View, dtype: np.dtype) -> View:
+    """Integers of 8 and 16 bits overflow in real models, so their results are brought back into range."""
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return view
+    span, x = 1 << 8 * dtype.itemsize, t.held(view)
+    return t.view(t.sub(x, t.mul(t.floor(t.mul(t.sub(x, np.iinfo(dtype).min), 1 / span)), span)))
+
+
+@lowers(*_ACTIVATIONS)
+def activation(t: Ncnn, a: Attrs, x: Value) -> View:
+    return unary(t, x, _ACTIVATIONS[t.node.op.name])
+
+
+@lowers(*(name for name in _UNARY if name not in ("square", "tanh", "rsqrt", "log10")))
+def unary_op(t: Ncnn, a: Attrs, x: Value) -> View:
+    name = t.node.op.name
+    view = unary(t, x, "UnaryOp", {0: _UNARY[name]})
+    return wrapped(t, view, x.dtype) if name == "neg" else view
+
+
+@lowers("add", "sub", "mul", "div", "maximum", "minimum")
+def binary_op(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
+    name = t.node.op.name
+    view = binary(t, name, x, y)
+    return view if name in ("maximum", "minimum") else wrapped(t, view, x.dtype)
+
+
+@lowers("pow")
+def power(t: Ncnn, a: Attrs, x: Value, y: Value) -> View | Value:
+    """ncnn's pow is exp(y * log(x)), which is wrong for every base that is not positive."""
+    exponent, shape = y.scalar(), broadcast(x.shape, y.shape)
+    if exponent == 2 and x.dtype.itemsize > 2:
+        return unary(t, x, "UnaryOp", {0: _UNARY["square"]}).reshaped(shape)
+    if exponent is not None and abs(exponent) <= _LONGEST_PRODUCT and (2 * exponent) % 1 == 0:
+        if exponent >= 0 or x.dtype.kind == "f":
+            return t.reshape(_small_power(t, x, exponent), shape)
+    if x.const is not None and x.dtype.kind == "f" and (x.const.array() > 0).all():
+        return t.exp(t.mul(y, t.log(x)))
+    base, power = t.as_float(x), t.as_float(y)
+    # log(0) is kept finite, so that 0 ** 0 is 1.
+    result = t.exp(t.mul(power, t.maximum(t.log(t.abs(base)), -1e30)))
+    negative = t.as_float(t.lt(base, 0))
+    odd = t.abs(t.sub(power, t.mul(t.round(t.mul(power, 0.5)), 2)))
+    result = t.mul(result, t.sub(1, t.mul(t.mul(negative, t.floor(odd)), 2)))
+    # The root is 0, or NaN where a negative base meets a fractional exponent.
+    result = t.add(result, t.sqrt(t.neg(t.mul(negative, t.as_float(t.ne(t.round(power), power))))))
+    return t.cast(
+        result if x.dtype.kind == "f" else t.mul(t.round(result), t.as_float(t.gt(t.abs(result), 0.75))), x.dtype
+    )
+
+
+def _small_power(t: Ncnn, x: Value, exponent: float) -> Value:
+    if exponent < 0:
+        return t.reciprocal(_small_power(t, x, -exponent))
+    if exponent in (0, 0.5, 1):
+        return t.full_like(x, 1) if exponent == 0 else x if exponent == 1 else t.sqrt(x)
+    if exponent % 1:
+        return t.mul(_small_power(t, x, exponent - 0.5), t.sqrt(x))
+    if exponent % 2:
+        return t.mul(_small_power(t, x, exponent - 1), x)
+    half = _small_power(t, x, exponent // 2)
+    return t.mul(half, half)
+
+
+@lowers("floor_div")
+def floor_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        raise Decline("")
+    # ncnn's division is approximate; half a unit keeps the quotient clear of the whole numbers.
+    top, bottom = t.as_float(x), t.as_float(y)
+    return t.cast(t.floor(t.div(t.add(top, t.mul(t.sign(bottom), 0.5)), bottom)), x.dtype)
+
+
+@lowers("trunc_div")
+def trunc_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        return t.round(t.div(t.sub(x, t.fmod(x, y)), y))
+    return t.cast(t.div(t.add(t.as_float(x), t.mul(t.sign(t.as_float(x)), 0.5)), t.as_float(y)), x.dtype)
+
+
+@lowers("mod")
+def mod(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "f":
+        raise Decline("")
+    return t.sub(x, t.mul(t.floor_div(x, y), y))
+
+
+@lowers("fmod")
+def fmod(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
+    if x.dtype.kind != "f":
+        raise Decline("")
+    return binary(t, "fmod", x, y)
+
+
+@lowers("leaky_relu")
+def leaky_relu(t: Ncnn, a: Attrs, x: Value) -> View:
+    return unary(t, x, "ReLU", {0: a.slope})
+
+
+@lowers("clip")
+def clip(t: Ncnn, a: Attrs, x: Value) -> View:
+    return unary(t, x, "Clip", {0: min(a.min, a.max), 1: a.max})
+
+
+@lowers("hardsigmoid", "hardswish")
+def hard_activation(t: Ncnn, a: Attrs, x: Value) -> View:
+    if a.alpha <= 0:
+        raise Decline("")
+    return unary(t, x, "HardSigmoid" if t.node.op.name == "hardsigmoid" else "HardSwish", {0: a.alpha, 1: a.beta})
+
+
+@lowers("elu", "celu")
+def elu(t: Ncnn, a: Attrs, x: Value) -> View:
+    return unary(t, x, t.node.op.name.upper(), {0: a.alpha})
+
+
+@lowers("selu")
+def selu(t: Ncnn, a: Attrs, x: Value) -> View:
+    return unary(t, x, "SELU", {0: a.alpha, 1: a.scale})
+
+
+@lowers("gelu")
+def gelu(t: Ncnn, a: Attrs, x: Value) -> View:
+    return unary(t, x, "GELU", {0: int(a.approximate)})
+
+
+@lowers("prelu")
+def prelu(t: Ncnn, a: Attrs, x: Value, slope: Value) -> View:
+    if slope.scalar() is not None:
+        return unary(t, x, "ReLU", {0: float(slope.scalar())}).reshaped(t.node.output.shape)
+    if t.node.output.shape != x.shape:
+        raise Decline("")
+    layout = channels_first(t, x, slope)
+    blob = t.layer("PReLU", [t.fetch(x, layout)], params={0: t.weight(slope).size}, weights=[Weight(t.weight(slope))])
+    return layout.view(blob, x.shape)
+
+
+def channels_first(t: Ncnn, x: Value, vector: Value) -> views.Layout:
+    """The layout of `x`, if its outermost blob axis is the one along which the constant `vector` varies."""
+    varying: Sequence[int] = [axis for axis, n in enumerate(vector.shape, x.rank - vector.rank) if n != 1]
+    layout = t.layout_along(x, *varying) if len(varying) == 1 and vector.const else None
+    if layout is None or layout.position(varying[0]) != 0:
+        raise Decline("")
+    return layout

@@ -1,0 +1,71 @@
+"""Dynamic sizes as ncnn's prefix expressions over the shapes of a layer's inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from netferry.errors import Decline
+from netferry.ir import Size, Sym, facts, sizes
+from netferry.ir.sizes import Atom, Call
+from netferry.writers.ncnn.net import Blob
+
+_AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
+_LONGEST = 250
+_MOST_BLOBS = 10
+
+
+def _letters(blob: Blob) -> list[tuple[Size, str]]:
+    # A layer that runs once for each sample sees n = 1, so `n` is never read.
+    shape = blob.shape[blob.batched :]
+    return list(zip(shape, _AXIS_LETTERS[len(shape)]))
+
+
+class Expressions:
+    """Collects the blobs that one layer's expressions mention; `blobs` becomes the layer's inputs."""
+
+    def __init__(self, operand: Blob, sources: Sequence[Blob]) -> None:
+        self.blobs, self._sources = [operand], sources
+
+    def text(self, values: Sequence[Size]) -> str:
+        result = ",".join(map(self._size, values))
+        if len(result) > _LONGEST or len(self.blobs) > _MOST_BLOBS:
+            raise Decline("a dynamic size is too involved for ncnn's shape expressions; give the input a fixed size")
+        return result
+
+    def _read(self, size: Size) -> str | None:
+        """The size as some blob's axis plus a constant."""
+        for blob in [*self.blobs, *self._sources]:
+            for own, letter in _letters(blob):
+                if isinstance(own, Sym) and isinstance(offset := size - own, int):
+                    if blob not in self.blobs:
+                        self.blobs.append(blob)
+                    name = f"{self.blobs.index(blob)}{letter}"
+                    return f"+({name},{offset})" if offset else name
+        return None
+
+    def _size(self, size: Size) -> str:
+        if not isinstance(size, Sym):
+            return str(size)
+        if (found := self._read(size)) is not None:
+            return found
+        for own, _ in _letters(self.blobs[0]):
+            if isinstance(own, Sym) and len(own.terms) > 1 and (rest := sizes.exact_quotient(size, own)) is not None:
+                return f"*({self._size(own)},{self._size(rest)})"
+        terms = []
+        for monomial, factor in size.terms.items():
+            parts = [self._atom(atom) for atom in monomial] + ([str(factor)] if factor != 1 or not monomial else [])
+            terms.append(functools.reduce("*({},{})".format, parts))
+        return functools.reduce("+({},{})".format, terms)
+
+    def _atom(self, atom: Atom) -> str:
+        if (found := self._read(Sym({(atom,): 1}))) is not None:
+            return found
+        if not isinstance(atom, Call):
+            raise Decline(f"no blob has the size {atom}, and ncnn's shape expressions cannot read tensor values")
+        operands = f"({self._size(atom.left)},{self._size(atom.right)})"
+        if atom.kind != "floordiv":
+            return atom.kind + operands
+        # ncnn's // truncates, which is flooring only for a quotient that is not negative.
+        truncates = facts.holds(atom.left, ">=", 0) and facts.holds(atom.right, ">=", 0)
+        return "//" + operands if truncates else f"floor(/{operands})"

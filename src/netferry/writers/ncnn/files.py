@@ -1,0 +1,67 @@
+"""The .param and .bin files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from netferry.writers.ncnn.net import Layer
+
+_MAGIC = 7767517
+_TAGS = {np.float32: 0, np.float16: 0x01306B47}
+_ARRAY_KEYS = -23300
+# ncnn cannot parse "inf", but a literal past the largest float32 overflows to it.
+_INFINITY = 1e39
+
+
+def write_param(path: Path, layers: Sequence[Layer]) -> None:
+    lines = [str(_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+    for layer in layers:
+        words = [blob.name for blob in (*layer.inputs, *layer.outputs)]
+        words += [_parameter(key, value) for key, value in sorted(layer.params.items())]
+        lines.append(f"{layer.type:<24} {layer.name:<24} {len(layer.inputs)} {len(layer.outputs)} {' '.join(words)}")
+    path.write_bytes(("\n".join(lines) + "\n").encode("ascii"))
+
+
+def _parameter(key: int, value: Any) -> str:
+    if isinstance(value, str):
+        return f'{key}="{value}"'
+    if isinstance(value, (list, tuple)):
+        return f"{_ARRAY_KEYS - key}={','.join(map(_number, [len(value), *value]))}"
+    return f"{key}={_number(value)}"
+
+
+def _number(value: Any) -> str:
+    """ncnn takes a number's type from its spelling, and reads at most 15 characters."""
+    if not isinstance(value, (float, np.floating)):
+        return str(int(value))
+    if math.isinf(value) or abs(value) > _INFINITY:
+        value = math.copysign(_INFINITY, value)
+    mantissa, exponent = f"{value:.8e}".split("e")
+    return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+
+
+def write_weights(
+    path: Path,
+    layers: Sequence[Layer],
+    halved: Callable[[Layer], bool],
+    progress: Callable[[int, int], None] | None,
+) -> None:
+    total, done = sum(weight.tensor.size for layer in layers for weight in layer.weights) * 4, 0
+    with path.open("wb", buffering=1 << 16) as file, np.errstate(all="ignore"):
+        for layer in layers:
+            for tensor, tagged in layer.weights:
+                dtype = np.float16 if tagged and halved(layer) else np.float32
+                if tagged:
+                    file.write(_TAGS[dtype].to_bytes(4, "little"))
+                for chunk in tensor.chunks():
+                    file.write(chunk.astype(dtype, copy=False).data)
+                    done += chunk.size * 4
+                    if progress:
+                        progress(done, total)
+                if dtype is np.float16 and tensor.size % 2:
+                    file.write(b"\0\0")

@@ -1,0 +1,84 @@
+"""Linear layers, matrix products and attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from netferry.errors import Decline
+from netferry.ir import Attrs, Value, sizes
+from netferry.ops.linear import attention_bias
+from netferry.writers.ncnn import views
+from netferry.writers.ncnn.net import Blob, Weight
+from netferry.writers.ncnn.reductions import rows_layout
+from netferry.writers.ncnn.target import Ncnn, lowers
+from netferry.writers.ncnn.views import Layout, View
+
+# InnerProduct is the fastest up to this many rows; past it Gemm and 1x1 Convolution are.
+_FEW_ROWS = 16
+
+
+@lowers("linear")
+def linear(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | Value:
+    if w.const and bias and not bias.const:
+        return t.add(t.linear(x, w), bias)
+    shape, last, matrix = t.node.output.shape, x.rank - 1, t.weight(w)
+    (width, depth), rows = matrix.shape, sizes.product(shape[:-1])
+    weights = [Weight(matrix, True), *([Weight(t.weight(bias))] if bias else [])]
+    layout = None if x.const else views.current_layout(t.view(x))
+    groups = layout.groups[layout.batched :] if layout else ()
+    if rows == 1 or (isinstance(rows, int) and rows <= _FEW_ROWS):
+        layout = Layout(((last,),)) if rows == 1 else _matrix_layout(t, x)
+        type, params = "InnerProduct", {0: width, 1: int(bool(bias)), 2: matrix.size}
+    elif layout and len(groups) == 3 and groups[0] == (last,):
+        type, params = "Convolution", {0: width, 1: 1, 5: int(bool(bias)), 6: matrix.size}
+    else:
+        type, params = "Gemm", {3: 1, 5: 1, 6: 1, 8: width, 9: depth, 10: 4 if bias else -1}
+        weights = [Weight(weight.tensor, True) for weight in weights]
+        if layout and len(groups) == 2 and groups[0] == (last,):
+            params.update({2: 1, 14: 1})
+        else:
+            layout = _matrix_layout(t, x)
+    return layout.view(t.layer(type, [t.fetch(x, layout)], layout.stored_shape(shape), params, weights), shape)
+
+
+def _matrix_layout(t: Ncnn, x: Value) -> Layout:
+    """(rows, features), with the rows in the order that they have."""
+    outer = rows_layout(t, x, x.rank - 1).groups[:-1]
+    return Layout((tuple(axis for group in outer for axis in group), (x.rank - 1,)))
+
+
+@lowers("matmul")
+def matmul(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
+    shape = t.node.output.shape
+    rank = len(shape)
+    x, y = (t.align(value, rank - value.rank, rank) for value in (x, y))
+    sides = [(mine != 1, theirs != 1) for mine, theirs in zip(x.shape[:-2], y.shape[:-2])]
+    if len(set(sides) - {(False, False)}) > 1:
+        x, y = (t.expand(value, shape[:-2] + value.shape[-2:]) for value in (x, y))
+    batch = (tuple(range(rank - 2)),) if any(size != 1 for size in shape[:-2]) else ()
+    plain, swapped = Layout((*batch, (rank - 2,), (rank - 1,))), Layout((*batch, (rank - 1,), (rank - 2,)))
+    order = None if y.const else t.view(y).storage_order()
+    transposed = y.const is not None or bool(order and order[-1] == rank - 2)
+    blobs = [t.fetch(x, plain), t.fetch(y, swapped if transposed else plain)]
+    return View.of(t.layer("MatMul", blobs, plain.stored_shape(shape), {0: int(transposed)}), shape)
+
+
+@lowers("attention")
+def attention(t: Ncnn, a: Attrs, q: Value, k: Value, v: Value, mask: Value | None) -> View | Value:
+    if a.scale == 0:
+        raise Decline("")
+    shape, (bias, alive) = t.node.output.shape, attention_bias(t, a, q, k, mask)
+    blobs = [t.get(x, (sizes.product(x.shape[:-2]), *x.shape[-2:])) for x in (q, k, v)]
+    params: dict[int, Any] = {5: int(bias is not None), 6: a.scale}
+    if bias is not None:
+        blobs.append(_mask_blob(t, bias, q, k))
+    view = View.of(t.layer("SDPA", blobs, (*blobs[0].shape[:2], shape[-1]), params), shape)
+    return view if alive is None else t.mul(t.held(view, q.dtype), alive)
+
+
+def _mask_blob(t: Ncnn, bias: Value, q: Value, k: Value) -> Blob:
+    """The attention layers broadcast a mask over heads only, and only over all of them."""
+    scores = (q.shape[-2], k.shape[-2])
+    if all(size == 1 for size in bias.shape[:-2]):
+        return t.get(t.expand(bias, scores), scores)
+    return t.get(t.expand(bias, q.shape[:-2] + scores), (sizes.product(q.shape[:-2]), *scores))

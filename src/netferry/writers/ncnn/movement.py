@@ -1,0 +1,256 @@
+"""Ops that move elements: slices, concatenation, padding, broadcasting and gathers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Attrs, Size, Sym, Tensor, Value, facts, sizes
+from netferry.ops.declaration import with_size
+from netferry.writers.ncnn.net import Weight
+from netferry.writers.ncnn.target import Ncnn, lowers
+from netferry.writers.ncnn.views import Layout, View
+
+_PAD_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
+# A gather turns each index into a float32 coordinate in [-1, 1] and back, which is exact up to this length.
+_LONGEST_GATHER = 1 << 21
+_MOST_CROPS = 4
+
+
+@lowers("reshape")
+def reshape(t: Ncnn, a: Attrs, x: Value) -> View:
+    return t.view(x).reshaped(a.shape)
+
+
+@lowers("transpose")
+def transpose(t: Ncnn, a: Attrs, x: Value) -> View:
+    return t.transposed(t.view(x), a.perm)
+
+
+@lowers("slice")
+def slice_(t: Ncnn, a: Attrs, x: Value) -> View:
+    shape = t.node.output.shape
+    if a.step != 1 and shape[a.axis] != 1:
+        raise Decline("")
+    layout, stop = t.layout_along(x, a.axis), a.start + shape[a.axis]
+    expressions, axis = t.expressions(t.fetch(x, layout)), layout.position(a.axis)
+    # A bound that is a fixed distance from the end needs no expression. An end of 0 means the whole axis.
+    first, last = (end - x.shape[a.axis] if isinstance(end, Sym) else end for end in (a.start, stop))
+    params: dict[int, Any] = {9: [first], 10: [last], 11: [axis]}
+    if not sizes.is_static([first, last]) or -233 in (first, last):
+        params = {19: expressions.text([a.start]), 20: expressions.text([stop]), 21: str(axis)}
+    return layout.view(t.layer("Crop", expressions.blobs, layout.stored_shape(shape), params), shape)
+
+
+@lowers("split")
+def split(t: Ncnn, a: Attrs, x: Value) -> list[View]:
+    if not sizes.is_static(a.sizes[:-1]) or 0 in a.sizes:
+        raise Decline("")
+    layout, shapes = t.layout_along(x, a.axis), [value.shape for value in t.node.outputs]
+    params = {0: [*a.sizes[:-1], -233], 1: layout.position(a.axis)}
+    blobs = t.layer_with_outputs("Slice", [t.fetch(x, layout)], list(map(layout.stored_shape, shapes)), params)
+    return list(map(layout.view, blobs, shapes))
+
+
+@lowers("concat")
+def concat(t: Ncnn, a: Attrs, *parts: Value) -> View | Value:
+    shape, kept = t.node.output.shape, [part for part in parts if part.shape[a.axis] != 0]
+    if 0 < len(kept) < len(parts):
+        return t.concat(kept, a.axis)
+    lead = max(parts, key=lambda part: (not part.const, sizes.example(part.shape[a.axis]) or 0))
+    layout = t.layout_along(lead, a.axis)
+    blobs = [t.fetch(part, layout) for part in parts]
+    return layout.view(t.layer("Concat", blobs, layout.stored_shape(shape), {0: layout.position(a.axis)}), shape)
+
+
+@lowers("flip")
+def flip(t: Ncnn, a: Attrs, x: Value) -> View | Value:
+    if len(a.axes) > 2:
+        return t.flip(t.flip(x, a.axes[:2]), a.axes[2:])
+    layout = t.layout_along(x, *a.axes)
+    blob = t.layer("Flip", [t.fetch(x, layout)], params={0: sorted(map(layout.position, a.axes))})
+    return layout.view(blob, x.shape)
+
+
+@lowers("tile")
+def tile(t: Ncnn, a: Attrs, x: Value) -> View | Value:
+    shape, axes = t.node.output.shape, [axis for axis, count in enumerate(a.repeats) if count != 1]
+    if len(axes) > 2:
+        first = [count if axis in axes[:2] else 1 for axis, count in enumerate(a.repeats)]
+        return t.tile(t.tile(x, first), [1 if axis in axes[:2] else count for axis, count in enumerate(a.repeats)])
+    if not sizes.is_static(a.repeats):
+        spread = t.reshape(x, [n for size in x.shape for n in (1, size)])
+        return t.reshape(t.expand(spread, [n for pair in zip(a.repeats, x.shape) for n in pair]), shape)
+    layout = t.layout_along(x, *axes)
+    repeats = [a.repeats[group[0]] if group else 1 for group in layout.groups[layout.batched :]]
+    return layout.view(t.layer("Tile", [t.fetch(x, layout)], layout.stored_shape(shape), {2: repeats}), shape)
+
+
+@lowers("expand")
+def expand(t: Ncnn, a: Attrs, x: Value) -> View:
+    """Tile takes only fixed counts; multiplying by ones broadcasts to the others."""
+    result = t.as_float(t.align(x, len(a.shape) - x.rank, len(a.shape)))
+    result = t.tile(result, [n if mine == 1 and isinstance(n, int) else 1 for mine, n in zip(result.shape, a.shape)])
+    for axis, size in enumerate(a.shape):
+        if result.shape[axis] == 1 and size != 1:
+            result = t.mul(result, t.align(t.ones(size), axis, result.rank))
+    return t.view(result)
+
+
+@lowers("sizes")
+def size_values(t: Ncnn, a: Attrs) -> View:
+    """A size becomes a value by summing that many ones."""
+    if a.dtype != np.int64:
+        raise Decline("")
+
+    def value_of(size: Size) -> Value:
+        total = t.const([sizes.terms_of(size).get((), 0)], np.float32)
+        for monomial, factor in sizes.terms_of(size).items():
+            term = t.const([factor], np.float32)
+            for atom in monomial:
+                term = t.mul(term, _counted(t, Sym({(atom,): 1})))
+            total = t.add(total, term) if monomial else total
+        return total
+
+    return t.view(t.concat([value_of(size) for size in a.elements], 0)).reshaped(a.shape)
+
+
+def _counted(t: Ncnn, size: Size) -> Value:
+    if facts.holds(size, ">=", 1):
+        return t.reduce_sum(t.ones(size), [0], True)
+    above, below = (t.reduce_sum(t.ones(sizes.maximum(part, 0) + 1), [0], True) for part in (size, -size))
+    return t.sub(above, below)
+
+
+@lowers("pad")
+def pad(t: Ncnn, a: Attrs, x: Value) -> View | Value:
+    shape, axes = t.node.output.shape, [axis for axis in range(x.rank) if (a.before[axis], a.after[axis]) != (0, 0)]
+    if not sizes.is_static(a.before + a.after):
+        return _pad_dynamically(t, a, x, axes)
+    if len(axes) > 2:
+        for part in (axes[-2:], axes[:-2]):
+            before, after = ([n if axis in part else 0 for axis, n in enumerate(side)] for side in (a.before, a.after))
+            x = t.pad(x, before, after, a.mode, a.value)
+        return x
+    if a.mode not in _PAD_TYPES or 0 in x.shape or math.isnan(a.value):
+        raise Decline("")
+    if a.mode == "reflect" and not all(facts.decide(max(a.before[i], a.after[i]), "<", x.shape[i]) for i in axes):
+        raise Decline("")
+    layout = t.layout_along(x, *axes)
+    rank = len(layout.groups) - layout.batched
+    # Padding reaches w and h. It pads a third axis too, but its vector kernels get that wrong for some channel counts.
+    if any(layout.position(axis) < rank - 2 or (layout.position(axis) == 0 and rank < 3) for axis in axes):
+        others = tuple(axis for axis in range(x.rank) if axis not in axes)
+        if len(axes) == 1 and a.mode == "constant":
+            raise Decline("")
+        layout, rank = Layout((others, *[()] * (2 - len(axes)), *[(axis,) for axis in axes])), 3
+    params: dict[int, Any] = {4: _PAD_TYPES[a.mode], 5: a.value}
+    for axis in axes:
+        key = 2 if layout.position(axis) == rank - 1 else 0
+        params.update({key: a.before[axis], key + 1: a.after[axis]})
+    return layout.view(t.layer("Padding", [t.fetch(x, layout)], layout.stored_shape(shape), params), shape)
+
+
+def _pad_dynamically(t: Ncnn, a: Attrs, x: Value, axes: list[int]) -> Value:
+    """Pad by more than is needed, so that no piece is ever empty, and crop."""
+    for axis in axes:
+        amounts = (a.before[axis], a.after[axis])
+        most = [sizes.bounds(amount)[1] for amount in amounts]
+        length = x.shape[axis] + sum(amounts)
+        if max(most) < 1 << 10:
+            before = int(most[0])
+            x = t.narrow(t.pad_axis(x, axis, before, int(most[1]), a.mode, a.value), axis, before - amounts[0], length)
+        elif a.mode == "constant":
+            borders = [t.full(with_size(x.shape, axis, amount + 1), a.value, x.dtype) for amount in amounts]
+            x = t.narrow(t.concat([borders[0], x, borders[1]], axis), axis, 1, length)
+        else:
+            raise Decline("")
+    return x
+
+
+@lowers("pixel_shuffle")
+def pixel_shuffle(t: Ncnn, a: Attrs, x: Value) -> View:
+    return _per_image(t, x, "PixelShuffle", a.factor)
+
+
+@lowers("pixel_unshuffle")
+def pixel_unshuffle(t: Ncnn, a: Attrs, x: Value) -> View:
+    return _per_image(t, x, "Reorg", a.factor)
+
+
+def _per_image(t: Ncnn, x: Value, type: str, factor: int) -> View:
+    shape = t.node.output.shape
+    blob = t.get(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
+    return View.of(t.layer(type, [blob], (shape[0] * shape[1], *shape[2:]), {0: factor}), shape)
+
+
+@lowers("channel_shuffle")
+def channel_shuffle(t: Ncnn, a: Attrs, x: Value) -> View:
+    if x.rank != 4 or x.shape[0] != 1:
+        raise Decline("")
+    return View.of(t.layer("ShuffleChannel", [t.get(x, x.shape[1:])], params={0: a.groups}), x.shape)
+
+
+def token_source(indices: Value) -> Value:
+    """What the indices are a mere reshape or integer cast of."""
+    while (node := indices.made_by("reshape", "cast")) and node.inputs[0].dtype.kind in "iu":
+        if node.output.dtype.itemsize < 4:
+            break
+        indices = node.inputs[0]
+    return indices
+
+
+def embedding(t: Ncnn, ids: Value, table: Tensor) -> View:
+    """Rows of a table, for an input that arrives as int32."""
+    count, width = sizes.product(ids.shape), table.size // table.shape[0]
+    params = {0: width, 1: table.shape[0], 3: table.size}
+    words = t.reshape_blob(t.token_ids[ids], (count,))
+    return View.of(t.layer("Embed", [words], (count, width), params, [Weight(table, table.dtype.kind == "f")]))
+
+
+@lowers("take")
+def take_by_embedding(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
+    if a.axis or not x.const or x.dtype.kind != "f" or token_source(indices) not in t.token_ids:
+        raise Decline("")
+    return embedding(t, token_source(indices), t.weight(x)).reshaped(t.node.output.shape)
+
+
+@lowers("take")
+def take_by_slicing(t: Ncnn, a: Attrs, x: Value, indices: Value) -> Value:
+    if indices.const is None or not indices.const.size:
+        raise Decline("")
+    places, size, shape = indices.const.array().reshape(-1).astype(np.int64), x.shape[a.axis], t.node.output.shape
+    if isinstance(size, int):
+        places = np.where(places < 0, places + size, places)
+    steps = np.diff(places)
+    if len(places) > 2 and places[0] >= 0 and steps[0] > 1 and (steps == steps[0]).all():
+        return t.reshape(t.slice(x, a.axis, int(places[0]), int(places[-1]) + 1, int(steps[0])), shape)
+    breaks = np.flatnonzero((steps != 1) | (places[1:] == 0)) + 1
+    if len(breaks) >= _MOST_CROPS:
+        raise Decline("")
+    runs = [(int(places[start]), int(stop - start)) for start, stop in itertools.pairwise([0, *breaks, len(places)])]
+    parts = [t.narrow(x, a.axis, start + size if start < 0 else start, length) for start, length in runs]
+    return t.reshape(t.concat(parts, a.axis), shape)
+
+
+@lowers("take")
+def take_by_sampling(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
+    """Nearest GridSample copies the elements, infinities and NaN included, at a cost that is linear in the result."""
+    size, count, shape = x.shape[a.axis], sizes.product(indices.shape), t.node.output.shape
+    if (sizes.example(size) or 0) > _LONGEST_GATHER or not facts.require(size, "<=", _LONGEST_GATHER):
+        raise Decline(f"a gather on ncnn is exact for up to {_LONGEST_GATHER:,} rows, and this one has {size}")
+    places = t.reshape(t.as_float(indices), (count, 1))
+    if indices.dtype.kind == "i":
+        places = t.add(places, t.mul(t.as_float(t.lt(places, 0)), size))
+    columns = t.sub(t.div(t.add(places, 0.5), t.mul(t.const(size, np.float32), 0.5)), 1)
+    # The row coordinate does not matter, since the image is one row high and the border repeats.
+    grid = t.get(t.expand(columns, (count, 2)), (1, count, 2))
+    order = [axis for axis in range(x.rank) if axis != a.axis] + [a.axis]
+    others = sizes.product(x.shape[axis] for axis in order[:-1])
+    blob = t.layer("GridSample", [t.get(x, (others, 1, size), order), grid], (others, 1, count), {0: 2, 1: 2})
+    layout = Layout((tuple(order[:-1]), (), (a.axis,)))
+    return layout.view(blob, with_size(x.shape, a.axis, count)).reshaped(shape)

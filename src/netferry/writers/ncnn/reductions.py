@@ -1,0 +1,118 @@
+"""Reductions, softmax and the normalisation layers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Attrs, Tensor, Value, facts, sizes
+from netferry.writers.ncnn import views
+from netferry.writers.ncnn.net import Weight
+from netferry.writers.ncnn.ranges import Range
+from netferry.writers.ncnn.target import Ncnn, lowers
+from netferry.writers.ncnn.views import Layout, View
+
+_REDUCTIONS = {"reduce_sum": 0, "reduce_mean": 3, "reduce_max": 4, "reduce_min": 5, "reduce_prod": 6}
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@lowers(*_REDUCTIONS)
+def reduction(t: Ncnn, a: Attrs, x: Value) -> View | Value:
+    name, shape = t.node.op.name, t.node.output.shape
+    roles = [None if size == 1 else "reduced" if axis in a.axes else "" for axis, size in enumerate(x.shape)]
+    if "reduced" not in roles:
+        return t.reshape(x, shape)
+    layout = t.layout(x, roles)
+    blob, kept = t.fetch(x, layout), tuple(1 if axis in a.axes else size for axis, size in enumerate(x.shape))
+    axes = sorted({layout.position(axis) for axis in a.axes if roles[axis]})
+    if name == "reduce_mean" and axes == [1, 2] and len(blob.shape) - blob.batched == 3:
+        pooled = t.layer("Pooling", [blob], blob.shape[:-2], {0: 1, 4: 1})
+        return layout.view(pooled, kept).reshaped(shape)
+    params = {0: _REDUCTIONS[name], 1: 0, 3: axes, 4: 1, 5: 1}
+    view = layout.view(t.layer("Reduction", [blob], layout.stored_shape(kept), params), kept).reshaped(shape)
+    if name not in ("reduce_max", "reduce_min") or t.ranges[x] == Range.FINITE:
+        return view
+    # ncnn starts from the largest finite float and skips NaN; a sum of what is not finite brings both back.
+    sign = 1 if name == "reduce_max" else -1
+    beyond = t.cast(t.gt(t.mul(x, sign), -np.inf), x.dtype)
+    result = t.where(t.gt(t.reduce_sum(beyond, **a), 0), t.held(view, x.dtype), -sign * np.inf)
+    if t.ranges[x] == Range.NAN:
+        result = t.add(result, t.sqrt(t.neg(t.reduce_sum(t.cast(t.isnan(x), x.dtype), **a))))
+    return result
+
+
+@lowers("softmax")
+def softmax(t: Ncnn, a: Attrs, x: Value) -> View:
+    layout = t.layout_along(x, a.axis)
+    return layout.view(t.layer("Softmax", [t.fetch(x, layout)], params={0: layout.position(a.axis), 1: 1}), x.shape)
+
+
+@lowers("cumsum")
+def cumsum(t: Ncnn, a: Attrs, x: Value) -> View:
+    layout = t.layout_along(x, a.axis)
+    if len(layout.groups) - layout.batched > 3:
+        layout = Layout((tuple(range(a.axis)), (a.axis,), tuple(range(a.axis + 1, x.rank))))
+    return layout.view(t.layer("CumulativeSum", [t.fetch(x, layout)], params={0: layout.position(a.axis)}), x.shape)
+
+
+def _affine(t: Ncnn, count: int, weight: Value | None, *bias: Value | None) -> list[Weight]:
+    defaults = (Tensor.of(np.full(count, fill, np.float32)) for fill in (1, 0))
+    return [Weight(t.weight(value, default)) for value, default in zip((weight, *bias), defaults)]
+
+
+def _channel_layout(t: Ncnn, x: Value) -> Layout:
+    """Channels outermost; a batch lies in `n` if it does already, and among the other axes if not."""
+    layout = t.layout_along(x, 1)
+    if layout.position(1) == 0:
+        return layout
+    return Layout(((1,), tuple(axis for axis in range(x.rank) if axis != 1)))
+
+
+@lowers("batch_norm")
+def batch_norm(t: Ncnn, a: Attrs, x: Value, mean: Value, var: Value, weight: Value | None, bias: Value | None) -> View:
+    layout, count = t.layout_along(x, 1), facts.fixed(x.shape[1])
+    if layout.position(1) != 0:
+        raise Decline("")
+    scale, shift = _affine(t, count, weight, bias)
+    weights = [scale, Weight(t.weight(mean)), Weight(t.weight(var)), shift]
+    return layout.view(
+        t.layer("BatchNorm", [t.fetch(x, layout)], params={0: count, 1: a.eps}, weights=weights), x.shape
+    )
+
+
+@lowers("group_norm")
+def group_norm(t: Ncnn, a: Attrs, x: Value, weight: Value | None, bias: Value | None) -> View:
+    count, layout = facts.fixed(x.shape[1]), _channel_layout(t, x)
+    if x.shape[0] != 1 and not (layout.batched and layout.groups[0] == (0,)):
+        raise Decline("")
+    weights = _affine(t, count, weight, bias) if weight or bias else []
+    params = {0: a.groups, 1: count, 2: a.eps, 3: int(bool(weights))}
+    return layout.view(t.layer("GroupNorm", [t.fetch(x, layout)], params=params, weights=weights), x.shape)
+
+
+@lowers("layer_norm", "rms_norm")
+def layer_norm(t: Ncnn, a: Attrs, x: Value, weight: Value | None, *bias: Value | None) -> View | Value:
+    name, count = t.node.op.name, sizes.product(x.shape[a.axis :])
+    if any(value is not None and value.const is None for value in (weight, *bias)):
+        y = getattr(t, name)(x, **a)
+        y = y if weight is None else t.mul(y, weight)
+        return t.add(y, bias[0]) if bias and bias[0] else y
+    layout = rows_layout(t, x, a.axis)
+    blob = t.fetch(x, layout)
+    if not isinstance(count, int):
+        layout = Layout((tuple(range(a.axis)), tuple(range(a.axis, x.rank))))
+        blob, count = t.fetch(x, layout), 0
+    weights = _affine(t, count, weight, *bias) if weight or any(bias) else []
+    params = {0: count, 1: a.eps, 2: int(bool(weights))}
+    return layout.view(t.layer("LayerNorm" if bias else "RMSNorm", [blob], params=params, weights=weights), x.shape)
+
+
+def rows_layout(t: Ncnn, x: Value, first: int) -> Layout:
+    """A layout whose last blob axis holds the axes from `first` on, with the others in the order that they have."""
+    inner = tuple(axis for axis in range(first, x.rank) if x.shape[axis] != 1)
+    view = None if x.const else t.view(x)
+    layout = view and views.current_layout(view)
+    if layout and layout.groups[-1] == inner:
+        return layout
+    order = (view and view.storage_order()) or range(x.rank)
+    return Layout((tuple(axis for axis in order if axis < first), inner))

@@ -1,0 +1,115 @@
+"""The generated Python script that runs a converted model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from netferry.ir import Graph, Size, sizes
+
+_TEMPLATE = '''"""Run this model with ncnn: `run(*inputs)` takes and returns NumPy arrays in the source model's shapes and dtypes."""
+
+from pathlib import Path
+
+import ncnn
+import numpy as np
+
+PARAM, BIN = {param}, {bin}
+# ncnn holds integers as float32, which is exact up to here.
+EXACT = 2**24
+_net = None
+
+
+def load():
+    """The network, loaded once. Call it to register options or inspect layers."""
+    global _net
+    if _net is None:
+        net = ncnn.Net()
+        net.opt.use_vulkan_compute = False
+        # The model was checked in float32. These are faster on some hardware, and less exact.
+        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+        net.opt.use_bf16_storage = False
+        folder = Path(__file__).resolve().parent
+        if net.load_param(str(folder / PARAM)) != 0 or net.load_model(str(folder / BIN)) != 0:
+            raise RuntimeError(f"ncnn cannot load {{PARAM}} and {{BIN}} from {{folder}}")
+        _net = net
+    return _net
+
+
+def _require(condition, message):
+    if not condition:
+        raise ValueError(message)
+
+
+def _feed(extractor, name, array, shape, stored_shape, rows=None):
+    _require(array.shape == shape, f"{{name}} has shape {{array.shape}}, but the model was converted for {{shape}}")
+    if rows is not None:
+        _require(array.min() >= 0 and array.max() < rows, f"{{name}} must hold indices from 0 to {{rows - 1}}")
+    elif array.dtype.kind in "iu":
+        _require(-EXACT <= int(array.min()) and int(array.max()) <= EXACT, f"{{name}} holds integers beyond {{EXACT}}")
+    # ncnn.Mat misreads arrays that are not contiguous, and does not keep them alive.
+    stored = np.array(array.reshape(stored_shape), np.float32 if rows is None else np.int32, order="C")
+    extractor.input(name, ncnn.Mat(stored).clone())
+
+
+def _fetch(extractor, name, shape, dtype):
+    status, mat = extractor.extract(name)
+    if status != 0:
+        raise RuntimeError(f"ncnn failed to compute {{name}} (status {{status}})")
+    array = np.array(mat.numpy()).reshape(shape)
+    if np.dtype(dtype).kind in "iu" and not (np.abs(array) <= EXACT).all():
+        raise OverflowError(f"{{name}} holds integers beyond {{EXACT}}, which ncnn cannot compute exactly")
+    return array.astype(dtype, copy=False)
+
+
+def run(*inputs):
+{body}
+'''
+_RESERVED = {"inputs", "extractor", "np", "ncnn", "min", "max", "len", "load", "run", "PARAM", "BIN", "EXACT", "Path"}
+
+
+def script(graph: Graph, inputs: Sequence[dict[str, Any]], stored: Sequence[Sequence[Size]], stem: str) -> str:
+    import keyword
+
+    # Symbols are renamed where a model's own names would clash with the script's, or with each other.
+    names: dict[Any, Size] = {}
+    taken = set(_RESERVED)
+    for symbol in graph.symbols():
+        name = symbol.name
+        while name in taken or keyword.iskeyword(name):
+            name += "_"
+        taken.add(name)
+        names[symbol] = sizes.symbol(name, low=symbol.low)
+
+    def text(shape: Sequence[Size]) -> str:
+        return repr(tuple(sizes.substitute(size, names) for size in shape))
+
+    count = len(graph.inputs)
+    lines = [
+        f'_require(len(inputs) == {count}, f"the model takes {count} input(s), not {{len(inputs)}}")',
+        "inputs = [np.asarray(array) for array in inputs]",
+    ]
+    unread = dict(names)
+    for index, value in enumerate(graph.inputs):
+        if not sizes.is_static(value.shape):
+            lines.append(
+                f'_require(inputs[{index}].ndim == {value.rank}, "in{index} must have shape {text(value.shape)}")'
+            )
+        for axis, size in enumerate(value.shape):
+            if sizes.as_symbol(size) in unread:
+                name = unread.pop(sizes.as_symbol(size))
+                lines += [f"{name} = inputs[{index}].shape[{axis}]", f'_require({name} >= 1, "in{index} is empty")']
+    for left, relation, right in graph.assumptions():
+        condition = f"{sizes.substitute(left, names)} {relation} {sizes.substitute(right, names)}"
+        lines.append(f'_require({condition}, "the model was converted for sizes with {condition}")')
+    lines.append("with load().create_extractor() as extractor:")
+    for index, (value, described) in enumerate(zip(graph.inputs, inputs)):
+        rows = f", rows={described['rows']}" if "rows" in described else ""
+        lines.append(
+            f'    _feed(extractor, "in{index}", inputs[{index}], {text(value.shape)}, {text(stored[index])}{rows})'
+        )
+    lines.append("    return [")
+    for index, value in enumerate(graph.outputs):
+        lines.append(f'        _fetch(extractor, "out{index}", {text(value.shape)}, "{value.dtype}"),')
+    body = "\n".join("    " + line for line in [*lines, "    ]"])
+    return _TEMPLATE.format(param=ascii(f"{stem}.ncnn.param"), bin=ascii(f"{stem}.ncnn.bin"), body=body)

@@ -1,0 +1,296 @@
+"""The state of one lowering to ncnn: it adds layers, and moves values into the layouts that layers ask for."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Graph, Shape, Size, Sym, Tensor, Value, facts, sizes
+from netferry.writers.lowering import Lowerer, Table
+from netferry.writers.ncnn import views
+from netferry.writers.ncnn.expressions import Expressions
+from netferry.writers.ncnn.net import Blob, Layer, Weight
+from netferry.writers.ncnn.ranges import Ranges
+from netferry.writers.ncnn.views import MOST_AXES, Layout, View
+
+lowers = Table()
+EXACT_INTEGERS = 1 << 24
+_MOST_ELEMENTS = (1 << 31) - 1
+_SHAPE_KEYS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
+
+
+def shape_params(shape: Sequence[Any]) -> dict[int, Any]:
+    """The w, h, d and c parameters of Input, MemoryData and Reshape."""
+    return dict(zip(_SHAPE_KEYS[len(shape)], shape))
+
+
+def boundary_shape(shape: Shape) -> Shape:
+    """How an input or output is stored: without a leading batch of 1, and with leading axes merged down to four."""
+    shape = shape[1:] if len(shape) > 1 and shape[0] == 1 else shape
+    if len(shape) > MOST_AXES:
+        return (sizes.product(shape[: 1 - MOST_AXES]), *shape[1 - MOST_AXES :])
+    return shape or (1,)
+
+
+class Ncnn(Lowerer):
+    """Every value is held as float32: bools as 0 and 1, and integers exactly up to 2^24."""
+
+    target = "ncnn"
+    table = lowers
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.layers: list[Layer] = []
+        self.input_blobs: list[Blob] = []
+        # Inputs that arrive as int32 because Embed reads them.
+        self.token_ids: dict[Value, Blob] = {}
+        self.custom_types: list[str] = []
+        self.ranges = Ranges(graph)
+        self.views: dict[Value, View] = {}
+        self._made: dict[Hashable, Blob] = {}
+        # A later transpose of a value starts from the blob in which it was last laid out in order.
+        self._ordered: dict[Hashable, Blob] = {}
+
+    def bind(self, value: Value, handle: View) -> None:
+        self.views[value] = handle
+
+    def placeholder(self, value: Value) -> View:
+        return View.of(Blob(boundary_shape(value.shape), None), value.shape)
+
+    def layer(
+        self,
+        type: str,
+        inputs: Sequence[Blob],
+        shape: Sequence[Size] | None = None,
+        params: dict[int, Any] | None = None,
+        weights: Sequence[Weight] = (),
+    ) -> Blob:
+        """Add a layer with one result, by default of the first input's shape."""
+        return self.layer_with_outputs(type, inputs, [inputs[0].shape if shape is None else shape], params, weights)[0]
+
+    def layer_with_outputs(
+        self,
+        type: str,
+        inputs: Sequence[Blob],
+        shapes: Sequence[Sequence[Size]],
+        params: dict[int, Any] | None = None,
+        weights: Sequence[Weight] = (),
+    ) -> list[Blob]:
+        layer, batched = Layer(type, inputs, params or {}, self.origin), any(blob.batched for blob in inputs)
+        for shape in shapes:
+            _check_storable(shape)
+            layer.outputs.append(Blob(tuple(shape), layer, batched))
+        if any(value != value for value in layer.params.values()):
+            raise Decline("a param file cannot hold NaN")
+        layer.weights = weights
+        self.layers.append(layer)
+        return layer.outputs
+
+    def custom_layer(
+        self, type: str, inputs: Sequence[Value], params: dict[int, Any] | None = None, weights: Sequence[Any] = ()
+    ) -> list[View]:
+        """For plugins: one layer of any type, whose blobs are laid out as a model's inputs and outputs are.
+
+        Each weight is a constant Value or an array, written as bare float32.
+        """
+        texts = [value for value in (params or {}).values() if isinstance(value, str)]
+        if not re.fullmatch(r"\w{1,255}", type, re.ASCII) or not all(re.fullmatch(r"[ !#-~]{1,255}", s) for s in texts):
+            raise Decline(f"the layer type {type!r} or one of its strings cannot be written to a param file")
+        tensors = [self.weight(weight) if isinstance(weight, Value) else Tensor.of(weight) for weight in weights]
+        blobs = [self.get(value, boundary_shape(value.shape)) for value in inputs]
+        shapes = [value.shape for value in self.node.outputs]
+        results = self.layer_with_outputs(
+            type, blobs, list(map(boundary_shape, shapes)), params, list(map(Weight, tensors))
+        )
+        self.custom_types.append(type)
+        return list(map(View.of, results, shapes))
+
+    def weight(self, value: Value | None, default: Tensor | None = None) -> Tensor:
+        if value is None and default is not None:
+            return default
+        if value is None or value.const is None:
+            raise Decline("ncnn's layer needs constant weights")
+        if not value.const.size:
+            raise Decline("ncnn cannot hold an empty tensor")
+        return value.const
+
+    def view(self, value: Value) -> View:
+        if value not in self.views:
+            self.views[value] = View.of(self.get(value, boundary_shape(value.shape)), value.shape)
+        return self.views[value]
+
+    def transposed(self, view: View, perm: Sequence[int]) -> View:
+        result = view.transposed(perm)
+        if result is None:
+            ordered = self._ordered.get(view[:3]) or self.materialize(view.reshaped(boundary_shape(view.shape)))
+            result = View.of(ordered, view.shape).transposed(perm)
+        assert result is not None
+        return result
+
+    def layout(self, value: Value, roles: Sequence[Hashable], batch_role: Sequence[Hashable] = ("",)) -> Layout:
+        layout = views.choose_layout(None if value.const else self.view(value), roles, batch_role)
+        if layout is None:
+            raise Decline("it works on more than four axes at once")
+        return layout
+
+    def layout_along(self, value: Value, *axes: int) -> Layout:
+        """A layout in which each of these axes has a blob axis to itself."""
+        return self.layout(value, [(i,) if i in axes else None if n == 1 else "" for i, n in enumerate(value.shape)])
+
+    def fetch(self, value: Value, layout: Layout) -> Blob:
+        return self.get(value, layout.stored_shape(value.shape), layout.order(value.rank), layout.batched)
+
+    def get(
+        self, value: Value, shape: Sequence[Size], order: Sequence[int] | None = None, batched: bool = False
+    ) -> Blob:
+        """A blob of this shape that holds the value, transposed by `order` first.
+
+        With `batched`, the first axis is `n`. If that has size 1 it is dropped, and the blob serves every sample.
+        """
+        if batched and shape[0] == 1:
+            shape, batched = shape[1:], False
+        if value.const is None:
+            view = self.view(value) if order is None else self.transposed(self.view(value), order)
+            return self.materialize(view.reshaped(shape), batched)
+        key = (value, tuple(shape), None if order is None else tuple(order), batched)
+        if key not in self._made:
+            tensor = value.const if order is None else value.const.transpose(order)
+            stored = (tensor.size,) if batched else facts.fixed_shape(shape)
+            self._made[key] = self.reshape_blob(self.memory(tensor, stored), tuple(shape), batched)
+        return self._made[key]
+
+    def memory(self, tensor: Tensor, shape: Sequence[int]) -> Blob:
+        if tensor.dtype.kind in "iu" and tensor.dtype.itemsize > 2:
+            check_exact(tensor.array())
+        return self.layer("MemoryData", [], shape, shape_params(shape), [Weight(tensor)])
+
+    def materialize(self, view: View, batched: bool = False) -> Blob:
+        """A blob that holds the view's value in order, in the view's shape."""
+        if not view.perm:
+            return self.reshape_blob(view.blob, view.shape, batched)
+        key = view[:3]
+        if key not in self._ordered or (self._ordered[key].shape != view.shape and _direct_order(view, view.shape)):
+            self._ordered[key] = self._permuted(view)
+        return self.reshape_blob(self._ordered[key], view.shape, batched)
+
+    def _permuted(self, view: View) -> Blob:
+        """One Permute if possible, with a Reshape on neither side, or on only one."""
+        if order := _direct_order(view, view.shape) or _direct_order(view, None):
+            return self._permute_blob(view.blob, order)
+        stored = view.storage_order() if len(view.shape) <= MOST_AXES else None
+        if stored is not None:
+            stored = [axis for axis in range(len(view.shape)) if axis not in stored] + stored
+            blob = self.reshape_blob(view.blob, tuple(view.shape[axis] for axis in stored))
+            return self._permute_blob(blob, views.inverted(stored))
+        if len(view.perm) <= MOST_AXES:
+            return self._permute_blob(self.reshape_blob(view.blob, view.factors), view.perm)
+        # Too many axes: swap two neighbouring blocks so that one more factor is in place, and go on from there.
+        start = next(place for place, axis in enumerate(view.perm) if axis != place)
+        pick = view.perm[start]
+        blocks = [range(start), range(start, pick), range(pick, pick + 1), range(pick + 1, len(view.perm))]
+        shape = tuple(sizes.product(view.factors[axis] for axis in block) for block in blocks)
+        swapped = self.materialize(View.permuted(view.blob, shape, (0, 2, 1, 3), tuple(shape[i] for i in (0, 2, 1, 3))))
+        now = [*blocks[0], *blocks[2], *blocks[1], *blocks[3]]
+        rest = View.permuted(swapped, [view.factors[axis] for axis in now], list(map(now.index, view.perm)), view.shape)
+        return self._permuted(rest) if rest.perm else swapped
+
+    def _permute_blob(self, blob: Blob, order: Sequence[int]) -> Blob:
+        own = tuple(axis - blob.batched for axis in order[blob.batched :])
+        # ncnn numbers the orders of a blob's axes as they sort.
+        number = list(itertools.permutations(range(len(own)))).index(own)
+        return self.layer("Permute", [blob], [blob.shape[axis] for axis in order], {0: number})
+
+    def reshape_blob(self, blob: Blob, shape: Shape, batched: bool = False) -> Blob:
+        while (
+            blob.layer is not None and blob.layer.type == "Reshape" and (blob.shape, blob.batched) != (shape, batched)
+        ):
+            source = blob.layer.inputs[0]
+            if source.batched != blob.batched and blob.batched == batched:
+                break
+            blob = source
+        if (blob.shape, blob.batched) == (shape, batched):
+            return blob
+        key = (blob, shape, batched)
+        if key not in self._made:
+            per_sample = batched and blob.batched and blob.shape[0] == shape[0]
+            if len(shape) > MOST_AXES and not per_sample:
+                blob, per_sample = self.reshape_blob(blob, (shape[0], sizes.product(shape[1:])), True), True
+            params = {} if per_sample else {key: 0 for key, used in ((12, blob.batched), (13, batched)) if used}
+            wanted: list[Size] = list(shape[per_sample:])
+            dynamic = [axis for axis, size in enumerate(wanted) if isinstance(size, Sym)]
+            expressions = self.expressions(blob)
+            _check_storable(shape)
+            if dynamic:
+                wanted[max(dynamic, key=lambda axis: (wanted[axis] not in blob.shape, len(str(wanted[axis]))))] = -1
+            params.update({6: expressions.text(wanted[::-1])} if len(dynamic) > 1 else shape_params(wanted))  # type: ignore[arg-type]
+            self._made[key] = self.layer("Reshape", expressions.blobs, shape, params)
+            self._made[key].batched = batched
+        return self._made[key]
+
+    def expressions(self, operand: Blob) -> Expressions:
+        return Expressions(operand, self.input_blobs)
+
+    def ones(self, length: Size) -> Value:
+        """A vector of ones of any length. Interp is the one layer that can grow a blob to a computed size."""
+        if not isinstance(length, Sym):
+            return self.full([length], 1, np.float32)
+        key = ("ones", length)
+        if key not in self._made:
+            expressions = self.expressions(self.memory(Tensor.of([1.0]), (1, 1, 1)))
+            _check_storable([length])
+            params = {0: 1, 9: expressions.text([length, 1])}
+            self._made[key] = self.layer("Interp", expressions.blobs, (1, 1, length), params)
+        return self.held(View.of(self._made[key], (length,)))
+
+    def held(self, view: View, dtype: Any = np.float32) -> Value:
+        """A value for what layers have computed, so that ops can be built on it."""
+        value = Value(dtype, view.shape)
+        self.views[value] = view
+        return value
+
+    def as_float(self, value: Value) -> Value:
+        """The same numbers as float32, which takes no layer."""
+        return self.cast(value, np.float32)
+
+
+def _direct_order(view: View, target: Shape | None) -> list[int] | None:
+    """The order of the blob's own axes that puts the value in order, and gives the target shape if there is one."""
+    blob = view.blob
+    moved = view.inverse().storage_order()
+    if moved is None or (blob.batched and moved[0] != 0):
+        return None
+    units = [axis for axis in range(len(blob.shape)) if axis not in moved]
+    if target is None:
+        return moved[: blob.batched] + units + moved[blob.batched :]
+    if len(target) != len(blob.shape) or [size for size in target if size != 1] != [blob.shape[axis] for axis in moved]:
+        return None
+    order = [units.pop(0) if size == 1 else moved.pop(0) for size in target]
+    return None if blob.batched and order[0] != 0 else order
+
+
+def _check_storable(shape: Sequence[Size]) -> None:
+    count = 1
+    for size in shape:
+        example = sizes.example(size)
+        if example is None:
+            raise Decline("its size depends on the values in a tensor, which ncnn cannot express")
+        if size != 1 and not facts.require(size, ">=", 1):
+            raise Decline("ncnn cannot hold an empty tensor")
+        count *= example
+    if count > _MOST_ELEMENTS:
+        raise Decline(f"it needs a tensor of {count:,} elements, and ncnn counts them in 32 bits")
+
+
+def check_exact(integers: np.ndarray) -> None:
+    """The largest and smallest values of a dtype pass: they stand for "no bound", which they remain as floats."""
+    ends = np.iinfo(integers.dtype)
+    inexact = (np.abs(integers.astype(np.float64)) > EXACT_INTEGERS) & (integers != ends.min) & (integers != ends.max)
+    if inexact.any():
+        raise Decline(
+            f"ncnn holds integers as floats, exact up to {EXACT_INTEGERS:,}, but {integers[inexact][0]} occurs"
+        )
