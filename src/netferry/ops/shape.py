@@ -229,8 +229,9 @@ class SliceUpdate(_Movement):
             between = b.slice(b.unflatten(old, axis, [count, a.step]), axis + 1, 1, a.step)
             woven = b.flatten(b.concat([b.unsqueeze(update, axis + 1), between], axis + 1), axis, axis + 2)
             update = b.slice(woven, axis, 0, length)
-        parts = [b.slice(x, axis, 0, a.start), update, b.slice(x, axis, a.start + length, x.shape[axis])]
-        return b.concat([part for part in parts if part.shape[axis] != 0], axis)
+        head = [] if a.start == 0 else [b.slice(x, axis, 0, a.start)]
+        tail = [] if a.start + length == x.shape[axis] else [b.slice(x, axis, a.start + length, x.shape[axis])]
+        return b.concat([*head, update, *tail], axis)
 
 
 @register

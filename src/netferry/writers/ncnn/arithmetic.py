@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,8 @@ from netferry.ir import Attrs, Value, sizes
 from netferry.ops.declaration import broadcast
 from netferry.writers.ncnn import views
 from netferry.writers.ncnn.net import Blob, Weight
-from netferry.writers.ncnn.target import Ncnn, check_exact, lowers
+from netferry.writers.ncnn.ranges import Range
+from netferry.writers.ncnn.target import LARGEST, Ncnn, check_exact, is_writable, lowers
 from netferry.writers.ncnn.views import View
 
 _UNARY_OPS = "abs neg floor ceil square sqrt rsqrt exp log sin cos tan asin acos atan reciprocal tanh log10 round trunc"
@@ -44,7 +44,7 @@ def binary(t: Ncnn, name: str, x: Value, y: Value) -> View:
     for swapped, (tensor, other) in enumerate(((x, y), (y, x))):
         number = other.scalar()
         # With a scalar, ncnn multiplies by the reciprocal instead of dividing, which rounds differently.
-        if number is not None and not math.isnan(number) and (name != "div" or swapped):
+        if is_writable(number) and (name != "div" or swapped):
             if other.const is not None and other.dtype.kind in "iu":
                 check_exact(other.const.array())
             return unary(t, tensor, "BinaryOp", {0: _BINARY[name][swapped], 1: 1, 2: float(number)}).reshaped(shape)
@@ -169,7 +169,8 @@ def leaky_relu(t: Ncnn, a: Attrs, x: Value) -> View:
 
 @lowers("clip")
 def clip(t: Ncnn, a: Attrs, x: Value) -> View:
-    return unary(t, x, "Clip", {0: min(a.min, a.max), 1: a.max})
+    low, high = (max(a.min, -LARGEST), min(a.max, LARGEST)) if t.ranges[x] == Range.FINITE else (a.min, a.max)
+    return unary(t, x, "Clip", {0: min(low, high), 1: high})
 
 
 @lowers("hardsigmoid", "hardswish")

@@ -14,8 +14,8 @@ from netferry.writers.ncnn.net import Layer
 _MAGIC = 7767517
 _TAGS = {np.float32: 0, np.float16: 0x01306B47}
 _ARRAY_KEYS = -23300
-# ncnn cannot parse "inf", but a literal past the largest float32 overflows to it.
-_INFINITY = 1e39
+# The largest float32, rounded down: ncnn rejects a literal above it.
+_LARGEST_LITERAL = 3.4028234e38
 
 
 def write_param(path: Path, layers: Sequence[Layer]) -> None:
@@ -39,9 +39,7 @@ def _number(value: Any) -> str:
     """ncnn takes a number's type from its spelling, and reads at most 15 characters."""
     if not isinstance(value, (float, np.floating)):
         return str(int(value))
-    if math.isinf(value) or abs(value) > _INFINITY:
-        value = math.copysign(_INFINITY, value)
-    mantissa, exponent = f"{value:.8e}".split("e")
+    mantissa, exponent = f"{math.copysign(min(abs(value), _LARGEST_LITERAL), value):.8e}".split("e")
     return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
 
 
@@ -55,7 +53,7 @@ def write_weights(
     with path.open("wb", buffering=1 << 16) as file, np.errstate(all="ignore"):
         for layer in layers:
             for tensor, tagged in layer.weights:
-                dtype = np.float16 if tagged and halved(layer) else np.float32
+                dtype = np.float16 if tagged and tensor.dtype.kind == "f" and halved(layer) else np.float32
                 if tagged:
                     file.write(_TAGS[dtype].to_bytes(4, "little"))
                 for chunk in tensor.chunks():

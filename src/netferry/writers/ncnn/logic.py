@@ -9,10 +9,9 @@ import numpy as np
 from netferry.ir import Attrs, Value, sizes
 from netferry.writers.ncnn.arithmetic import binary, unary, wrapped
 from netferry.writers.ncnn.ranges import Range
-from netferry.writers.ncnn.target import Ncnn, lowers
+from netferry.writers.ncnn.target import LARGEST, Ncnn, is_writable, lowers
 from netferry.writers.ncnn.views import View
 
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _above(t: Ncnn, x: Value, threshold: float) -> Value:
@@ -21,7 +20,7 @@ def _above(t: Ncnn, x: Value, threshold: float) -> Value:
 
 @lowers("gt")
 def greater(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
-    if y.scalar() is not None and not math.isnan(y.scalar()):
+    if is_writable(y.scalar()):
         return t.reshape(_above(t, x, y.scalar()), t.node.output.shape)
     return _above(t, t.held(binary(t, "sub", x, y)), 0)
 
@@ -51,7 +50,7 @@ def is_nan(t: Ncnn, a: Attrs, x: Value) -> Value:
 
 @lowers("isinf")
 def is_infinite(t: Ncnn, a: Attrs, x: Value) -> Value:
-    return _above(t, t.abs(x), _LARGEST)
+    return _above(t, t.abs(x), LARGEST)
 
 
 @lowers("logical_not")

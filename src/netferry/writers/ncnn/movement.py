@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from netferry.errors import Decline
 from netferry.ir import Attrs, Size, Sym, Tensor, Value, facts, sizes
 from netferry.ops.declaration import with_size
 from netferry.writers.ncnn.net import Weight
-from netferry.writers.ncnn.target import Ncnn, lowers
+from netferry.writers.ncnn.target import Ncnn, is_writable, lowers
 from netferry.writers.ncnn.views import Layout, View
 
 _PAD_TYPES = {"constant": 0, "replicate": 1, "reflect": 2}
@@ -136,7 +135,7 @@ def pad(t: Ncnn, a: Attrs, x: Value) -> View | Value:
             before, after = ([n if axis in part else 0 for axis, n in enumerate(side)] for side in (a.before, a.after))
             x = t.pad(x, before, after, a.mode, a.value)
         return x
-    if a.mode not in _PAD_TYPES or 0 in x.shape or math.isnan(a.value):
+    if a.mode not in _PAD_TYPES or 0 in x.shape or not is_writable(a.value):
         raise Decline("")
     if a.mode == "reflect" and not all(facts.decide(max(a.before[i], a.after[i]), "<", x.shape[i]) for i in axes):
         raise Decline("")
@@ -209,7 +208,7 @@ def embedding(t: Ncnn, ids: Value, table: Tensor) -> View:
     count, width = sizes.product(ids.shape), table.size // table.shape[0]
     params = {0: width, 1: table.shape[0], 3: table.size}
     words = t.reshape_blob(t.token_ids[ids], (count,))
-    return View.of(t.layer("Embed", [words], (count, width), params, [Weight(table, table.dtype.kind == "f")]))
+    return View.of(t.layer("Embed", [words], (count, width), params, [Weight(table, True)]))
 
 
 @lowers("take")

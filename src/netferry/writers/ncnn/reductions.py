@@ -13,7 +13,6 @@ from netferry.writers.ncnn.target import Ncnn, lowers
 from netferry.writers.ncnn.views import Layout, View
 
 _REDUCTIONS = {"reduce_sum": 0, "reduce_mean": 3, "reduce_max": 4, "reduce_min": 5, "reduce_prod": 6}
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 @lowers(*_REDUCTIONS)

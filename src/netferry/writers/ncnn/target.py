@@ -20,6 +20,7 @@ from netferry.writers.ncnn.views import MOST_AXES, Layout, View
 
 lowers = Table()
 EXACT_INTEGERS = 1 << 24
+LARGEST = float(np.finfo(np.float32).max)
 _MOST_ELEMENTS = (1 << 31) - 1
 _SHAPE_KEYS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
 
@@ -27,6 +28,11 @@ _SHAPE_KEYS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
 def shape_params(shape: Sequence[Any]) -> dict[int, Any]:
     """The w, h, d and c parameters of Input, MemoryData and Reshape."""
     return dict(zip(_SHAPE_KEYS[len(shape)], shape))
+
+
+def is_writable(number: float | None) -> bool:
+    """Whether a param file can hold the number."""
+    return number is not None and abs(number) <= LARGEST
 
 
 def boundary_shape(shape: Shape) -> Shape:
@@ -85,8 +91,8 @@ class Ncnn(Lowerer):
         for shape in shapes:
             _check_storable(shape)
             layer.outputs.append(Blob(tuple(shape), layer, batched))
-        if any(value != value for value in layer.params.values()):
-            raise Decline("a param file cannot hold NaN")
+        if not all(is_writable(value) for value in layer.params.values() if isinstance(value, float)):
+            raise Decline("a param file cannot hold infinity or NaN")
         layer.weights = weights
         self.layers.append(layer)
         return layer.outputs
