@@ -34,7 +34,7 @@ def _element_offsets(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     return offsets
 
 
-def _row_offsets(b: Builder, x: Value, indices: Value) -> Value:
+def row_offsets(b: Builder, x: Value, indices: Value) -> Value:
     """Each tuple of indices as one index into the merged leading axes of `x`."""
     first, *others = b.unstack(indices, -1)
     offsets = wrapped(b, first, x.shape[0])
@@ -118,7 +118,7 @@ class GatherNd(Op):
         return x[tuple(np.moveaxis(indices, -1, 0))]
 
     def decompose(self, b: Builder, a: Attrs, x: Value, indices: Value) -> Value:
-        return b.take(b.flatten(x, 0, facts.fixed(indices.shape[-1])), _row_offsets(b, x, indices))
+        return b.take(b.flatten(x, 0, facts.fixed(indices.shape[-1])), row_offsets(b, x, indices))
 
 
 @register
@@ -172,7 +172,7 @@ class ScatterNd(Op):
         depth = facts.fixed(indices.shape[-1])
         width, count = sizes.product(x.shape[depth:]), sizes.product(indices.shape[:-1])
         rows = b.reshape(x, (1, sizes.product(x.shape[:depth]), width))
-        places = b.reshape(_row_offsets(b, x, indices), (1, count))
+        places = b.reshape(row_offsets(b, x, indices), (1, count))
         return b.reshape(_scatter_rows(b, rows, places, b.reshape(updates, (1, count, width)), a.combine), x.shape)
 
 

@@ -1,0 +1,127 @@
+"""A lowered ONNX model, and writing it with its weights streamed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from netferry.errors import InputError
+from netferry.formats.protobuf import field_header
+from netferry.ir import Graph, Tensor
+from netferry.writers import Probe
+from netferry.writers.onnx.draft import Draft, Step, Wire
+from netferry.writers.onnx.lowerer import OnnxLowerer
+from netferry.writers.onnx.messages import Messages, name_steps, tensor_header
+
+# Protobuf reads no message of 2 GiB.
+LARGEST_FILE = (1 << 31) - (1 << 20)
+# Shape inference reads small constants, and cannot follow them into another file.
+_SMALLEST_EXTERNAL = 1024
+# Large tensors start where every system can map them.
+_ALIGNMENT, _SMALLEST_ALIGNED = 1 << 16, 1 << 20
+# The domains whose kernels onnxruntime brings.
+_RUNNABLE = ("", "com.microsoft")
+_GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD, _EXTERNAL = 7, 5, 9, 1
+
+
+class Model:
+    def __init__(self, graph: Graph, t: OnnxLowerer) -> None:
+        options, draft = t.shared.options, t.draft()
+        self._external_name = options.external_data
+        if self._external_name and Path(self._external_name.replace("\\", "/")).name != self._external_name:
+            raise InputError(f"the external data file is {self._external_name!r}. Give a name without a folder.")
+        self.notes = list(t.shared.notes)
+        self._layers = name_steps(draft.all_steps())
+        self.notes += dict.fromkeys(loss for step, loss in t.shared.losses.items() if step in self._layers)
+        if options.precision == "fp16":
+            self._halve(draft, options.keep_fp32)
+        self._messages = Messages(draft, graph.output_names, t.opset, self._layers)
+        self._weights = [(self._messages.wires.of[wire], wire.const) for wire in draft.constants() if wire.const]
+        self._results = t.results()
+        self.inputs = [self._described(wire) for wire in draft.inputs]
+        self.outputs = [self._described(wire) for wire in draft.outputs]
+        self.details: dict[str, Any] = {"opset": t.opset, "layers": len(draft.steps)}
+        bare = {f"{s.domain}::{s.op_type}" for s in self._layers if s.domain not in _RUNNABLE and not s.function}
+        self.unverifiable = f"onnxruntime has no kernel for {', '.join(sorted(bare))}" if bare else ""
+
+    def _halve(self, draft: Draft, kept: Sequence[str]) -> None:
+        from netferry.writers.onnx.precision import Halver
+
+        used = set[str]()
+
+        def keep(step: Step) -> bool:
+            layer, path = self._layers[step], step.origin.path
+            found = [name for name in kept if name == layer or f"{path}.".startswith(f"{name}.")]
+            used.update(found)
+            return bool(found)
+
+        halver = Halver(keep)
+        halver.halve(draft)
+        self.notes += [f"No ONNX layer that fp16 would change is named {name!r}." for name in kept if name not in used]
+        if halver.overflowing:
+            layers = ", ".join(self._layers[step] for step in halver.overflowing)
+            self.notes.append(f"These layers stay in fp32, because their weights overflow fp16: {layers}.")
+        # The new casts are named last, so that every other layer has the name that it has in fp32.
+        self._layers = name_steps([*self._layers, *draft.all_steps()])
+
+    def _described(self, wire: Wire) -> dict[str, Any]:
+        return {
+            "runtime_name": self._messages.wires.of[wire],
+            "runtime_dtype": wire.dtype.name,
+            "runtime_shape": [self._messages.size_name(size) for size in wire.shape or ()],
+        }
+
+    def probes(self) -> list[Probe]:
+        names = self._messages.wires.of
+        return [
+            Probe(value, self._layers[wire.step], names[wire])
+            for value, wire in self._results
+            if wire.step in self._layers and wire.step is not None
+        ]
+
+    def save(self, folder: Path, stem: str, progress: Callable[[int, int], None] | None = None) -> list[Path]:
+        graph, total = self._messages.graph.SerializeToString(), sum(tensor.nbytes for _, tensor in self._weights)
+        paths, written = [folder / f"{stem}.onnx"], 0
+        if self._external_name == paths[0].name:
+            raise InputError(f"the external data file would overwrite {paths[0].name}. Give it another name.")
+
+        def stream(file: BinaryIO, tensor: Tensor) -> None:
+            nonlocal written
+            for chunk in tensor.chunks():
+                written += file.write(chunk.data)
+                if progress:
+                    progress(written, total)
+
+        headers = [tensor_header(name, tensor) for name, tensor in self._weights]
+        if self._external_name or total + len(graph) + sum(h.ByteSize() + 16 for h in headers) > LARGEST_FILE:
+            paths.append(folder / (self._external_name or f"{stem}.onnx.data"))
+            with paths[1].open("wb") as file:
+                for header, (_, tensor) in zip(headers, self._weights):
+                    if tensor.nbytes >= _SMALLEST_EXTERNAL:
+                        file.write(bytes(-file.tell() % _ALIGNMENT if tensor.nbytes >= _SMALLEST_ALIGNED else 0))
+                        _point_outside(header, paths[1].name, file.tell(), tensor.nbytes)
+                        stream(file, tensor)
+        pieces = [_initializer(header, tensor) for header, (_, tensor) in zip(headers, self._weights)]
+        length = len(graph) + sum(len(head) + (tensor.nbytes if tensor else 0) for head, tensor in pieces)
+        with paths[0].open("wb") as file:
+            file.write(self._messages.model.SerializeToString() + field_header(_GRAPH_FIELD, length) + graph)
+            for head, inline in pieces:
+                file.write(head)
+                if inline:
+                    stream(file, inline)
+        return paths
+
+
+def _point_outside(header: Any, location: str, offset: int, length: int) -> None:
+    header.data_location = _EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        header.external_data.add(key=key, value=str(value))
+
+
+def _initializer(header: Any, tensor: Tensor) -> tuple[bytes, Tensor | None]:
+    """The bytes that start an initializer field, and the data that must follow them."""
+    if header.data_location == _EXTERNAL:
+        return field_header(_INITIALIZER_FIELD, header.ByteSize()) + header.SerializeToString(), None
+    head = header.SerializeToString() + field_header(_RAW_DATA_FIELD, tensor.nbytes)
+    return field_header(_INITIALIZER_FIELD, len(head) + tensor.nbytes) + head, tensor
