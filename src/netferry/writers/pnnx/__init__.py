@@ -1,0 +1,68 @@
+"""The PNNX writer: a param file, an archive of weights, and the same model as PyTorch source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from netferry.errors import Gap, UnsupportedError
+from netferry.formats.pnnx import TORCH_DTYPES
+from netferry.ir import Graph, Sym
+from netferry.writers import Options, Probe
+from netferry.writers.pnnx import arithmetic, control, indexing, layers, spatial, tensors  # noqa: F401  (they fill the table)
+from netferry.writers.pnnx.lowerer import PnnxLowerer, table
+from netferry.writers.pnnx.param import param_text, write_weights
+from netferry.writers.pnnx.program import Operand
+from netferry.writers.pnnx.script import script_text
+
+__all__ = ["lower", "native_ops"]
+
+
+def native_ops() -> list[str]:
+    return sorted(table)
+
+
+def lower(graph: Graph, options: Options) -> PnnxModel:
+    gaps = [
+        Gap(
+            "the model", value.name, f"PNNX has no {value.dtype} tensors", "Cast to a signed dtype in the source model."
+        )
+        for value in graph.inputs + graph.outputs
+        if value.dtype.name not in TORCH_DTYPES
+    ]
+    if gaps:
+        raise UnsupportedError.listing("The model cannot be converted to pnnx:", gaps)
+    return PnnxModel(graph, options)
+
+
+class PnnxModel:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self._graph, self._lowerer = graph, PnnxLowerer(graph)
+        self._program = program = self._lowerer.lowered()
+        self._lowerer.raise_gaps()
+        self._param = param_text(program)
+        self.inputs = [_described(operand) for operand in program.inputs]
+        self.outputs = [_described(operand) for _, operand in program.outputs]
+        self.details: dict[str, Any] = {"layers": self._param.count("\n") - 2}
+        self.notes: list[str] = []
+        if options.precision != "fp32":
+            self.notes.append("PNNX files keep the source's dtypes; for fp16, call .half() on the PyTorch module.")
+        self.unverifiable = self._lowerer.unverifiable
+
+    def probes(self) -> list[Probe]:
+        makers = {operand: step.name for step in self._program.steps for operand in step.outputs}
+        return [Probe(value, makers[at], at.name) for value, at in self._lowerer.handles.items() if at in makers]
+
+    def save(self, folder: Path, stem: str, progress: Callable[[int, int], None] | None = None) -> list[Path]:
+        param, weights, script = (folder / f"{stem}{suffix}" for suffix in (".pnnx.param", ".pnnx.bin", "_pnnx.py"))
+        param.write_bytes(self._param.encode())
+        write_weights(self._program, weights, progress)
+        script.write_bytes(script_text(self._program, weights.name, self._graph.assumptions()).encode())
+        return [param, weights, script]
+
+
+def _described(operand: Operand) -> dict[str, Any]:
+    assert operand.type is not None
+    shape = [str(size) if isinstance(size, Sym) else size for size in operand.type.shape]
+    return {"runtime_name": operand.name, "runtime_dtype": operand.type.dtype.name, "runtime_shape": shape}
