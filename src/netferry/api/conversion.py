@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from netferry import rewrite, writers
+from netferry import writers
 from netferry.api.failures import own_errors
+from netferry.api.lowering import loaded_plugins, lower_all
 from netferry.api.publishing import Staging
 from netferry.api.report import Result, as_json, describe_source, describe_target
 from netferry.api.source import Source
 from netferry.api.specs import as_sequence
-from netferry.errors import InputError, UnsupportedError, VerificationError
-from netferry.ir import Graph
+from netferry.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from netferry.api.checking import Checker
@@ -24,15 +24,6 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 _MAIN_SUFFIXES = {"ncnn": ".ncnn.param", "onnx": ".onnx", "pnnx": ".pnnx.param"}
-
-
-class Converted(NamedTuple):
-    """One target's part of a conversion. `graph` is the graph as lowered."""
-
-    target: str
-    options: writers.Options
-    graph: Graph
-    lowered: writers.Lowered
 
 
 def convert(
@@ -55,6 +46,7 @@ def convert(
     against: str | None = None,
     expect: Any = None,
     keep: bool = False,
+    layer_errors: bool = False,
     progress: Progress | None = None,
 ) -> Result:
     """Convert a model file or a `torch.nn.Module`, run the result in its runtime, and compare it with the source.
@@ -69,7 +61,9 @@ def convert(
     with own_errors(), ExitStack() as stack:
         targets = _targets(to)
         options = writers.Options(precision, tuple(as_sequence(keep_fp32)), opset, custom_ops or {}, external_data)
-        _check_options(targets, options, verify, against is not None or bool(as_sequence(expect)) or keep)
+        _check_options(
+            targets, options, verify, against is not None or bool(as_sequence(expect)) or keep or layer_errors
+        )
         source = Source(model, inputs, inputs2)
         stem = _plain_name(name or source.stem)
         folder = Path(out) if out is not None else source.path.parent if source.path else Path()
@@ -88,7 +82,11 @@ def convert(
         results = lower_all(graph, targets, options, user_rules)
         source.require_examples_covered(graph)
         saved = [result.lowered.save(staging.folder, stem, progress) for result in results]
-        checks = checker.check_all(as_read, results, saved) if checker else [{"status": "skipped"} for _ in targets]
+        checks = (
+            checker.check_all(as_read, user_rules, results, saved, layer_errors)
+            if checker
+            else [{"status": "skipped"} for _ in targets]
+        )
         failures = [check["message"] for check in checks if check["status"] == "failed"]
         if failures and keep:
             stem += ".failed"
@@ -106,41 +104,6 @@ def convert(
     for warning in report["warnings"]:
         warnings.warn(warning, stacklevel=2)
     return Result(published, report)
-
-
-@contextmanager
-def loaded_plugins(plugins: Any) -> Iterator[Sequence[rewrite.Rule]]:
-    if not as_sequence(plugins):
-        yield ()
-        return
-    from netferry import plugin_loading
-
-    with plugin_loading.loaded([Path(plugin) for plugin in as_sequence(plugins)]) as rules:
-        yield rules
-
-
-def lower_all(
-    graph: Graph, targets: Sequence[str], options: writers.Options, user_rules: Sequence[rewrite.Rule] = ()
-) -> list[Converted]:
-    """Simplify `graph` and lower it for each target, or report the gaps of all targets together."""
-    rewrite.simplify(graph, user_rules)
-    results, refusals = [], []
-    for target in targets:
-        try:
-            results.append(lower(graph if target == targets[-1] else graph.copy(), target, options))
-        except UnsupportedError as refusal:
-            refusals.append(refusal)
-    if refusals:
-        lines = dict.fromkeys(map(str, refusals))
-        raise UnsupportedError("\n".join(lines), [gap for refusal in refusals for gap in refusal.gaps])
-    return results
-
-
-def lower(simplified: Graph, target: str, options: writers.Options) -> Converted:
-    # PNNX is for reading and training again, so it keeps its weights as they were.
-    if target != "pnnx":
-        rewrite.fuse(simplified)
-    return Converted(target, options, simplified, writers.writer(target).lower(simplified, options))
 
 
 def _publish(staging: Staging, saved: Sequence[Sequence[Path]], report: dict[str, Any], stem: str) -> list[Path]:
@@ -169,7 +132,7 @@ def _check_options(targets: Sequence[str], options: writers.Options, verify: boo
     if options.external_data:
         _plain_name(options.external_data)
     if tunes_check and not verify:
-        raise InputError("--against, --expect and --keep concern the check, which --no-verify turns off. Drop one.")
+        raise InputError("--against, --expect, --keep and --layer-errors need the check. Drop them, or --no-verify.")
 
 
 def _plain_name(name: str) -> str:

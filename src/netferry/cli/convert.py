@@ -57,6 +57,7 @@ def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @options.against
 @options.expect
 @click.option("--keep", is_flag=True, help="Keep a result that fails its check, as NAME.failed.*.")
+@click.option("--layer-errors", is_flag=True, help="Put every layer's error in the report, even after a pass.")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Convert MODEL, and check the result in its runtime."""

@@ -58,7 +58,8 @@ def show_report(report: dict[str, Any], as_json: bool, folder: Path) -> None:
             for note in entry.get("notes", ()):
                 say(f"  note: {note}")
             passed = entry["check"]["status"] == "passed"
-            say("  " + entry["check"].get("message", "Not verified."), "green" if passed else "yellow")
+            for line in entry["check"].get("message", "Not verified.").splitlines():
+                say(f"  {line}", "green" if passed else "yellow")
     for warning in report["warnings"]:
         say(f"Warning: {warning}", "yellow", err=True)
 

@@ -23,14 +23,17 @@ def evaluate(
     inputs: Sequence[np.ndarray],
     watch: Watcher | None = None,
     outer: Mapping[Symbol, int] | None = None,
+    adjust: Callable[[Value, np.ndarray], np.ndarray] | None = None,
 ) -> list[np.ndarray]:
-    """The graph's outputs. `watch` sees each value as it is computed; values are freed when dead."""
+    """The graph's outputs. `watch` sees each value as it is computed, and `adjust` replaces it. Dead values are freed."""
     bound = dict(outer or {})
     arrays: dict[Value, np.ndarray] = {}
     waiting: dict[Value, int] = {}
 
     def store(value: Value, array: Any) -> None:
         array = np.asarray(array, value.dtype)
+        if adjust is not None:
+            array = np.asarray(adjust(value, array), value.dtype)
         for size, actual in zip(value.shape, array.shape):
             if (symbol := sizes.as_symbol(size)) is not None:
                 bound.setdefault(symbol, actual)

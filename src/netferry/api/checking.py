@@ -1,0 +1,127 @@
+"""Checking what a conversion has just written, and finding a cure when fp16 is the trouble."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from netferry import rewrite
+from netferry.api.lowering import Converted, lower
+from netferry.api.source import Source
+from netferry.api.subjects import subject_for
+from netferry.api.truth import Trial, Truth
+from netferry.api.verdict import Check, run_trials
+from netferry.ir import Graph
+from netferry.verify import half_precision
+
+_CURE_ATTEMPTS = 4
+
+
+class Checker(ExitStack):
+    """Create this before reading the model: the runtimes start up meanwhile. Leaving the block ends them."""
+
+    def __init__(self, source: Source, targets: Sequence[str], against: str | None, expect: Sequence[Any]) -> None:
+        super().__init__()
+        self.source, self.truth = source, Truth(source, against, expect)
+        self.callback(self.truth.close)
+        self.subjects = {target: subject_for(target) for target in targets}
+        for subject in self.subjects.values():
+            self.callback(subject.close)
+
+    def check_all(
+        self,
+        graph: Graph,
+        user_rules: Sequence[rewrite.Rule],
+        results: Sequence[Converted],
+        saved: Sequence[Sequence[Path]],
+        every_layer: bool = False,
+    ) -> list[dict[str, Any]]:
+        """The report's "check" for each result. `graph` is as read; `every_layer` measures layers after a pass too."""
+        checks = {}
+        for result, files in zip(results, saved):
+            if not result.lowered.unverifiable:
+                checks[result.target] = self._check_of(graph, result, files)
+        trials = run_trials(list(checks.values()), self.truth, graph)
+        entries = []
+        for result, files in zip(results, saved):
+            check = checks.get(result.target)
+            if check is None:
+                message = f"The {result.target} model is NOT verified: {result.lowered.unverifiable}"
+                self.source.warnings.append(message)
+                entries.append({"status": "not run", "message": "Not verified."})
+                continue
+            check.locate()
+            with check.diagnosing():
+                if every_layer and not check.failed and check.subject.prober:
+                    check.layer_errors(trials[0].example)
+                if result.options.precision == "fp16" and check.actual is not None:
+                    self._diagnose_fp16(check, result, user_rules, check.failed or trials[0], files[0].parent)
+            self.source.warnings += check.warnings
+            entries.append(check.as_dict())
+        # A runtime may hold its files open, which would stop them being moved on Windows.
+        self.close()
+        return entries
+
+    def _check_of(self, graph: Graph, result: Converted, files: Sequence[Path]) -> Check:
+        subject = self.subjects[result.target]
+        subject.load(files)
+        return Check(result.target, subject, graph, result.options.precision, result.lowered.probes)
+
+    def _diagnose_fp16(
+        self, check: Check, result: Converted, user_rules: Sequence[rewrite.Rule], trial: Trial, scratch: Path
+    ) -> None:
+        simplified = check.graph.copy()
+        rewrite.simplify(simplified, user_rules)
+        fused = simplified.copy()
+        rewrite.fuse(fused)
+        kept = list(result.options.keep_fp32)
+        hazards = half_precision.find_hazards(fused, trial.example.inputs, result.lowered.probes())
+        hazards = [hazard for hazard in hazards if not all(_is_kept(name, kept) for name in hazard.keep)]
+        names = list(dict.fromkeys([*kept, *(name for hazard in hazards for name in hazard.keep)]))
+        if hazards:
+            check.findings["fp16_hazards"] = [{"layer": hazard.layer, "problem": hazard.problem} for hazard in hazards]
+        lines = half_precision.explain(hazards)
+        if check.failed:
+            check.lines += ["These do not fit fp16:", *lines] if hazards else []
+            names = self._cure(check, result, simplified, names, scratch)
+            check.lines.append(
+                f"It passes with {_flags(names)}" if names else "No few layers in fp32 cure it. Use --precision fp32."
+            )
+        elif hazards:
+            # Most desktop CPUs widen fp16 to compute, so the check cannot show what a phone or a GPU will do.
+            headline = f"The {result.target} model passes here, but may not on hardware that computes in fp16:"
+            check.warnings.append("\n".join([headline, *lines, f"To be safe, add {_flags(names)}"]))
+        if names != kept and names:
+            check.findings["keep_fp32"] = names
+
+    def _cure(self, check: Check, result: Converted, simplified: Graph, names: list[str], scratch: Path) -> list[str]:
+        """Names for --keep-fp32 that have been tried and pass; none if that takes more than a few attempts."""
+        trial, attempt, tried = check.failed, check, list(result.options.keep_fp32)
+        assert trial is not None
+        for number in range(_CURE_ATTEMPTS):
+            if names == tried:
+                culprit = attempt.findings.get("first_difference", {}).get("layer")
+                if culprit is None or culprit in names:
+                    break
+                names = [*names, culprit]
+            tried, folder = names, scratch / f"{result.target}{number}"
+            folder.mkdir()
+            again = lower(simplified.copy(), result.target, result.options._replace(keep_fp32=tuple(names)))
+            attempt = self._check_of(check.graph, again, again.lowered.save(folder, "model"))
+            attempt.subject.start(trial.example.inputs)
+            attempt.judge(trial)
+            if not attempt.failed:
+                return names
+            attempt.locate()
+        return []
+
+
+def _is_kept(name: str, kept: Sequence[str]) -> bool:
+    return any(name == prefix or name.startswith(prefix + ".") for prefix in kept)
+
+
+def _flags(names: Sequence[str]) -> str:
+    return " ".join(f"--keep-fp32 {shlex.quote(name)}" for name in names)

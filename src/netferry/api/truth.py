@@ -1,0 +1,160 @@
+"""What a converted model is compared with, and on which inputs."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netferry.api.source import Source
+from netferry.api.specs import example_shape, load_array
+from netferry.errors import InputError, UnsupportedError
+from netferry.ir import Graph, sizes
+from netferry.ir.sizes import Symbol
+from netferry.ops import evaluate
+from netferry.verify import examples, frameworks
+from netferry.verify.examples import Example
+from netferry.verify.process import RuntimeFailure, Worker, patience
+
+DESCRIPTIONS = {
+    "reference": "the NumPy reference on the graph as read",
+    "eager": "eager PyTorch",
+    "expect": "the --expect files",
+    "onnx": "onnxruntime on the source",
+    "pytorch": "PyTorch on the source",
+    "paddle": "Paddle on the source",
+    "mindspore": "MindSpore on the source",
+}
+_PACKAGES = {"onnx": "onnxruntime", "pytorch": "torch", "paddle": "paddle", "mindspore": "mindspore"}
+
+
+class Trial(NamedTuple):
+    """An example, the outputs it should give, and who says so (a key of DESCRIPTIONS)."""
+
+    example: Example
+    expected: list[np.ndarray]
+    judge: str
+
+
+class Truth:
+    def __init__(self, source: Source, against: str | None, expect: Sequence[Any]) -> None:
+        if against not in (None, "reference", "framework"):
+            raise InputError(f"--against {against} is unknown. Use reference or framework.")
+        if expect and not (source.examples and all(spec.array is not None for spec in source.examples[0])):
+            raise InputError("--expect needs the inputs that gave those outputs. Give each as --input FILE.npy.")
+        self.source, self.expect, self.insists = source, [load_array(item) for item in expect], against == "framework"
+        self.judge, self.worker = "reference", None
+        if source.path is None and against != "reference":
+            self.judge = "eager"
+        elif self.insists or (source.framework == "onnx" and against is None):
+            package = _PACKAGES.get(source.framework)
+            if package is None:
+                raise InputError("PNNX has no framework that loads it. Use --expect FILE.npy instead of --against.")
+            if importlib.util.find_spec(package) is None:
+                raise InputError(
+                    f"--against framework needs {package}, which is not installed. Install it, or drop it."
+                )
+            self.judge, self.worker = source.framework, Worker(package)
+
+    def close(self) -> None:
+        if self.worker is not None:
+            self.worker.close()
+
+    def trials(self, graph: Graph, start: Callable[[Example], None]) -> Iterator[Trial]:
+        """Each example with its outputs. `start` is called first, so that the runtimes work meanwhile."""
+        if self.source.is_cut and self.judge != "reference":
+            if self.insists:
+                raise InputError("a framework cannot stop at --output. Drop --against framework, or use --expect.")
+            self.judge = "reference"
+        seen = []
+        for index, specs in enumerate(self.source.examples or [[]]):
+            values = {symbol: symbol.example or 1 for symbol in graph.symbols()}
+            values |= examples.sizes_of(graph, [example_shape(spec) for spec in specs])
+            seen.append(values)
+            yield self._first_usable(graph, values, [spec.array for spec in specs], index, start)
+        for values in examples.unseen_sizes(graph, seen):
+            try:
+                trial = self._first_usable(graph, values, [], len(seen), start)
+            except InputError:
+                continue
+            yield trial._replace(example=trial.example._replace(kind="unseen shape"))
+            return
+        if graph.symbols():
+            self.source.warnings.append("No other shape was found that the source accepts, so none was checked.")
+
+    def _first_usable(
+        self, graph: Graph, values: dict[Symbol, int], given: list[Any], index: int, start: Callable[[Example], None]
+    ) -> Trial:
+        """Noise can leave a model's domain, as in a logarithm or a lookup, so tamer inputs are tried after it."""
+        real = len(given) == len(graph.inputs) and all(array is not None for array in given)
+        outcomes: list[Trial | InputError] = []
+        for style in examples.STYLES[:1] if real else examples.STYLES:
+            inputs = list(given) if real else examples.generate(graph, values, style, index)
+            for position, array in enumerate(given):
+                if array is not None:
+                    inputs[position] = np.asarray(array, graph.inputs[position].dtype)
+            example = Example("given" if real else "generated", inputs, values)
+            start(example)
+            try:
+                trial = self._expected(graph, example) if self.expect and index == 0 else self._run(graph, example)
+            except InputError as error:
+                outcomes.append(error)
+                continue
+            if real or not any(x.dtype.kind == "f" and np.isnan(x).any() for x in trial.expected):
+                return trial
+            outcomes.append(trial)
+        best = next((outcome for outcome in outcomes if isinstance(outcome, Trial)), outcomes[0])
+        if isinstance(best, InputError):
+            raise best
+        start(best.example)
+        return best
+
+    def _expected(self, graph: Graph, example: Example) -> Trial:
+        if len(self.expect) != len(graph.outputs):
+            raise InputError(
+                f"the model has {len(graph.outputs)} output(s), but {len(self.expect)} were given. "
+                "Give --expect once for each, in order."
+            )
+        arrays = []
+        for name, value, array in zip(graph.output_names, graph.outputs, self.expect):
+            shape = [sizes.substitute(size, example.sizes) for size in value.shape]
+            if len(shape) != array.ndim or any(isinstance(n, int) and n != m for n, m in zip(shape, array.shape)):
+                raise InputError(
+                    f"output {name!r} has shape {shape}, but its --expect has {list(array.shape)}. "
+                    "Check the order of the files, and that they belong to these inputs."
+                )
+            with np.errstate(all="ignore"):
+                cast = array.astype(value.dtype)
+            arrays.append(cast if value.dtype.kind == "f" or np.array_equal(cast, array) else array)
+        return Trial(example, arrays, "expect")
+
+    def _run(self, graph: Graph, example: Example) -> Trial:
+        if self.judge == "eager":
+            try:
+                return Trial(example, frameworks.run_module(self.source.module, example.inputs), "eager")
+            except Exception as error:
+                raise InputError(f"the module fails on the example inputs: {error}. Pass real inputs.") from error
+        if self.judge == "reference" or self.worker is None:
+            return Trial(example, _reference(graph, example), "reference")
+        assert self.source.path is not None
+        try:
+            seconds = patience(10, self.source.path.stat().st_size)
+            outputs = self.worker.call(seconds, f"frameworks.{self.judge}", str(self.source.path), example.inputs)
+            return Trial(example, outputs, self.judge)
+        except RuntimeFailure as failure:
+            problem = f"In {_PACKAGES[self.judge]}, the source {failure}"
+        if self.insists:
+            raise InputError(f"{problem}\nGive a real example with --input FILE.npy, or drop --against framework.")
+        trial = Trial(example, _reference(graph, example), "reference")
+        self.source.warnings.append(f"{problem}\nThe NumPy reference was used instead.")
+        return trial
+
+
+def _reference(graph: Graph, example: Example) -> list[np.ndarray]:
+    try:
+        return evaluate(graph, example.inputs)
+    except UnsupportedError as error:
+        remedy = "Check it with --expect FILE.npy or --against framework instead."
+        raise UnsupportedError(f"{error}\n{remedy}", error.gaps) from None

@@ -1,0 +1,174 @@
+"""One converted model's check: judging each run, and saying what came of it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from netferry.api.subjects import Subject
+from netferry.api.truth import DESCRIPTIONS, Trial, Truth
+from netferry.errors import NetferryError
+from netferry.ir import Graph
+from netferry.ops import evaluate
+from netferry.verify import comparison, divergence, rounding
+from netferry.verify.examples import Example
+from netferry.verify.process import RuntimeFailure
+
+
+class Check:
+    """`graph` is the source as read. `probes` gives the writer's probes, if netferry wrote the model."""
+
+    def __init__(
+        self, label: str, subject: Subject, graph: Graph, precision: str, probes: Callable[[], Sequence[Any]] = list
+    ) -> None:
+        self.label, self.subject, self.graph, self.probes = label, subject, graph, probes
+        self.tolerance = comparison.tolerance_for(graph, precision)
+        self.runs: list[dict[str, Any]] = []
+        self.warnings: list[str] = []
+        # After a failure: its trial, what the runtime gave (None if it did not run), and the lines that explain it.
+        self.failed: Trial | None = None
+        self.actual: list[np.ndarray] | None = None
+        self.lines: list[str] = []
+        self.findings: dict[str, Any] = {}
+
+    def judge(self, trial: Trial, work_seconds: float = 0) -> None:
+        """Collect the run that the subject has started."""
+        shapes = [list(array.shape) for array in trial.example.inputs]
+        run: dict[str, Any] = {"inputs": trial.example.kind, "shapes": shapes, "compared_with": trial.judge}
+        self.runs.append(run)
+        where = f"In {self.subject.runtime}, on {_inputs_text(run)}, the {self.label} model"
+        try:
+            self.actual = self.subject.finish(trial.expected, work_seconds)
+        except RuntimeFailure as failure:
+            self.failed, self.actual, self.lines = trial, None, [f"{where} {failure}"]
+            return
+        names = self.graph.output_names
+        differences = [comparison.compare(*pair, self.tolerance) for pair in zip(self.actual, trial.expected)]
+        run["outputs"] = [
+            {"name": name, "error": divergence.finite_or_none(difference.error)}
+            for name, difference in zip(names, differences)
+        ]
+        problems = [f"  output {name!r} {problem}" for name, (_, problem) in zip(names, differences) if problem]
+        if len(self.actual) != len(trial.expected):
+            problems = [f"  it has {len(self.actual)} output(s), expected {len(trial.expected)}"]
+        if problems and (excuse := self._excuse(trial, self.actual)):
+            run["excused"] = excuse
+            self.warnings.append(f"In {self.subject.runtime},{problems[0][1:]}. This passes because {excuse}.")
+        elif problems:
+            self.failed, self.lines = trial, [f"{where} does not match {DESCRIPTIONS[trial.judge]}:", *problems[:8]]
+
+    def _excuse(self, trial: Trial, actual: list[np.ndarray]) -> str:
+        read = self.subject.read if self.subject.prober else None
+        with suppress(NetferryError, RuntimeFailure):
+            return rounding.excuse(
+                self.graph, trial.example, actual, trial.expected, self.tolerance, self.probes(), read
+            )
+        return ""
+
+    def wrong_outputs(self) -> dict[int, float]:
+        """After a failure, the error of each output that differs from the reference; none if the reader is at fault."""
+        assert self.failed is not None
+        assert self.actual is not None
+        example, expected, judge = self.failed
+        if judge != "reference":
+            expected = evaluate(self.graph, example.inputs)
+            if comparison.all_agree(self.actual, expected, self.tolerance):
+                cause = "those files come from other inputs or weights, or " if judge == "expect" else ""
+                self.lines.append(f"It does match the graph as read, so {cause}netferry misread the source.")
+        differences = [comparison.compare(*pair, self.tolerance) for pair in zip(self.actual, expected)]
+        return {index: error for index, (error, problem) in enumerate(differences) if problem}
+
+    def locate(self) -> None:
+        """After a failure, add the first layer that differs and the error of every layer."""
+        if self.failed is None or self.actual is None:
+            return
+        with self.diagnosing():
+            wrong, probes = self.wrong_outputs(), self.probes()
+            if not (wrong and probes and self.subject.prober):
+                return
+            layers = self.layer_errors(self.failed.example)
+            # An error often grows on its way, so it may start below the tolerance.
+            threshold = min(self.tolerance, min(wrong.values()) / 10) if self.tolerance < 1e-3 else self.tolerance / 2
+            first = divergence.first_diverging(layers, [self.graph.outputs[index] for index in wrong], threshold)
+            if first is None:
+                self.lines.append("Every inner layer that can be read agrees, so the fault is in the last layers.")
+            else:
+                self.findings["first_difference"] = first
+                self.lines += divergence.explain(first, self.findings["layers"])
+
+    def layer_errors(self, example: Example) -> dict[Any, Any]:
+        layers = divergence.layer_errors(self.graph, self.probes(), self.subject.read, example)
+        self.findings["layers"] = list(layers.values())
+        return layers
+
+    @contextmanager
+    def diagnosing(self) -> Iterator[None]:
+        """The verdict stands even if looking for its cause fails."""
+        try:
+            yield
+        except (NetferryError, RuntimeFailure, MemoryError) as error:
+            self.lines.append(f"The cause could not be traced: {error}")
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "status": "failed" if self.failed else "passed",
+            "message": "\n".join(self.lines) if self.failed else self._success_text(),
+            "runtime": self.subject.runtime,
+            "tolerance": self.tolerance,
+            "runs": self.runs,
+            **self.findings,
+        }
+
+    def _success_text(self) -> str:
+        judges = dict.fromkeys(run["compared_with"] for run in self.runs)
+        errors = [divergence.error_in(output) for run in self.runs for output in run["outputs"]]
+        worst = max(errors, default=math.nan)
+        limit = "excused below" if worst > self.tolerance else f"limit {self.tolerance:.0e}"
+        text = (
+            f"Verified in {self.subject.runtime} against {' and '.join(DESCRIPTIONS[judge] for judge in judges)}: "
+            f"error {worst:.1e} ({limit}) on {', and '.join(map(_inputs_text, self.runs))}."
+        )
+        blind = "\nThat cannot catch a misread source; --against framework and --expect can."
+        return text + (blind if list(judges) == ["reference"] else "")
+
+
+def run_trials(checks: Sequence[Check], truth: Truth, graph: Graph) -> list[Trial]:
+    """Run every subject on every example, side by side with the source, until it fails."""
+
+    def passing() -> list[Check]:
+        return [check for check in checks if check.failed is None]
+
+    def start(example: Example) -> None:
+        for check in passing():
+            check.subject.start(example.inputs)
+
+    trials, began = [], time.monotonic()
+    for trial in truth.trials(graph, start) if checks else ():
+        trials.append(trial)
+        seconds = time.monotonic() - began
+        for check in passing():
+            check.judge(trial, seconds)
+        if not passing():
+            break
+    for index, name in enumerate(graph.output_names if trials else ()):
+        found = [comparison.weakness(x, 1e-4) for trial in trials for x in trial.expected[index : index + 1]]
+        if found and all(found):
+            warning = (
+                f"Output {name!r} {found[0]} on these inputs, so its check proves little. Give a real --input FILE.npy."
+            )
+            truth.source.warnings.append(warning)
+            for check in checks:
+                check.lines += [warning] if check.failed else []
+    return trials
+
+
+def _inputs_text(run: dict[str, Any]) -> str:
+    shapes = " ".join(str(shape).replace(" ", "") for shape in run["shapes"])
+    return {"given": "the given inputs", "generated": "generated inputs"}.get(
+        run["inputs"], "an unseen shape"
+    ) + f" {shapes}"

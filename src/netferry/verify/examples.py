@@ -1,0 +1,143 @@
+"""Example inputs that a model can run on, at the shapes it was converted for and at others."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from netferry.ir import Graph, Value, facts, sizes
+from netferry.ir.sizes import Symbol
+
+# What to try, in order, until the source gives finite numbers.
+STYLES = ("signed", "positive", "ones")
+_KEEP_VALUES = {"reshape", "transpose", "expand", "tile", "cast", "slice", "split", "concat", "flip", "pad", "where"}
+_LOOKUPS = {"take", "gather_elements", "scatter_elements"}
+_STEPS = (1, 3, 5, -1, -3, 2, 4, -2, -4, 8, -8, 14, -14, 16, -16, 32, -32, 64, -64, 128)
+_DRAWS = 400
+
+
+class Example(NamedTuple):
+    """`kind` is "given", "generated" or "unseen shape"; `sizes` holds the value of each dynamic size."""
+
+    kind: str
+    inputs: list[np.ndarray]
+    sizes: dict[Symbol, int]
+
+
+def sizes_of(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[Symbol, int]:
+    pairs = [
+        pair for value, shape in zip(graph.inputs, shapes) for pair in zip(map(sizes.as_symbol, value.shape), shape)
+    ]
+    return {symbol: size for symbol, size in pairs if symbol is not None}
+
+
+def shape_at(shape: Sequence[sizes.Size], values: Mapping[Symbol, int]) -> tuple[int, ...]:
+    return facts.fixed_shape(sizes.substitute(size, values) for size in shape)
+
+
+def generate(graph: Graph, values: Mapping[Symbol, int], style: str, seed: int = 0) -> list[np.ndarray]:
+    generator = np.random.default_rng(seed)
+    shapes = [shape_at(value.shape, values) for value in graph.inputs]
+    image = next((shape[2:] for shape in shapes if len(shape) == 4), None)
+    return [
+        np.asarray(_generate(value, shape, values, image, style, generator), value.dtype)
+        for value, shape in zip(graph.inputs, shapes)
+    ]
+
+
+def _generate(
+    value: Value,
+    shape: tuple[int, ...],
+    values: Mapping[Symbol, int],
+    image: tuple[int, ...] | None,
+    style: str,
+    generator: np.random.Generator,
+) -> np.ndarray:
+    name, kind = value.name.lower(), value.dtype.kind
+    limit = _index_limit(value, values) if kind in "iu" else None
+    if limit is not None:
+        most = {"signed": min(limit, np.iinfo(value.dtype).max), "positive": min(limit, 2), "ones": 1}[style]
+        return generator.integers(0, max(most, 1), shape)
+    # Detectors take the image's size and scale as inputs.
+    if name == "im_shape" and image and shape[-1:] == (2,):
+        return np.broadcast_to(image, shape).copy()
+    if style == "ones" or name == "scale_factor":
+        return np.ones(shape)
+    if kind == "b" or ("mask" in name and kind in "iu"):
+        mask = generator.random(shape) < 0.7
+        if shape and shape[-1] > 1:
+            # Each row has both values, whichever of them means "attend".
+            mask[..., 0], mask[..., -1] = True, False
+        return mask if shape and shape[-1] > 1 else np.ones(shape)
+    if kind == "f":
+        noise = (
+            generator.standard_normal(shape, np.float32) if style == "signed" else generator.uniform(0.1, 0.9, shape)
+        )
+        return np.asarray(noise)
+    if style == "positive":
+        return generator.integers(1, 3, shape)
+    if _is_used_as_mask(value):
+        return np.where(np.indices(shape)[-1] == 0, 1, generator.random(shape) < 0.7) if shape else np.ones(shape)
+    return generator.integers(0, 256, shape) if value.dtype == np.uint8 else generator.integers(1, 8, shape)
+
+
+def _carriers(value: Value) -> Iterator[Value]:
+    """The value, and those that hold its elements rearranged."""
+    seen, pending = {value}, [value]
+    while pending:
+        yield (value := pending.pop())
+        for node, position in value.uses:
+            if node.op.name in _KEEP_VALUES or (node.op.name in ("take", "gather_nd") and position == 0):
+                pending += [output for output in node.outputs if output not in seen]
+                seen.update(node.outputs)
+
+
+def _index_limit(value: Value, values: Mapping[Symbol, int]) -> int | None:
+    """The size of the smallest axis that the value indexes."""
+    found: list[sizes.Size] = []
+    for carrier in _carriers(value):
+        for node, position in carrier.uses if carrier.dtype.kind in "iu" else ():
+            if position == 1 and node.op.name in _LOOKUPS:
+                found.append(node.inputs[0].shape[node.attrs.axis])
+            elif position == 1 and node.op.name in ("gather_nd", "scatter_nd") and isinstance(carrier.shape[-1], int):
+                found += node.inputs[0].shape[: carrier.shape[-1]] if carrier.made_by("concat") is None else ()
+    return min((n for size in found if isinstance(n := sizes.substitute(size, values), int)), default=None)
+
+
+def _is_used_as_mask(value: Value) -> bool:
+    """Whether the model reads the integers as truth values, or computes 1 - x."""
+    return any(
+        carrier.dtype == bool or any(node.op.name == "sub" and node.inputs[0].scalar() == 1 for node in carrier.users)
+        for carrier in _carriers(value)
+    )
+
+
+def unseen_sizes(graph: Graph, seen: Sequence[Mapping[Symbol, int]]) -> list[dict[Symbol, int]]:
+    """Sizes that meet every assumption and that no example has, the most telling first."""
+    symbols, assumptions, draw = graph.symbols(), graph.assumptions(), random.Random(0)
+    first = dict(seen[0])
+
+    def choices(symbol: Symbol) -> list[int]:
+        size = first[symbol]
+        near = [size + step for step in _STEPS if abs(step) <= 2 * size] + [size * 2, size // 2, size * 3]
+        return [n for n in near if max(symbol.low, 1) <= n <= symbol.high and all(n != old[symbol] for old in seen)]
+
+    options = {symbol: choices(symbol) for symbol in symbols}
+    found: list[dict[Symbol, int]] = []
+    for attempt in range(_DRAWS if symbols else 0):
+        # Early draws take small steps. Later ones leave some sizes alone, or give related sizes the same step.
+        values, shared = dict(first), draw.random()
+        for symbol in symbols:
+            pool = options[symbol][: 3 + attempt // 4]
+            if pool and (attempt < _DRAWS // 2 or draw.random() < 0.7):
+                values[symbol] = pool[int((shared if attempt % 4 == 3 else draw.random()) * len(pool))]
+        if values not in seen and values not in found and all(fact.met_by(values) for fact in assumptions):
+            found.append(values)
+            if len(found) == 12:
+                break
+    found.sort(key=lambda values: (sum(values[s] == first[s] for s in symbols), -len(set(values.values()))))
+    # A source may have an upper limit that nothing declares, so the smallest gets its turn too.
+    return [*found[:2], *sorted(found[2:], key=lambda values: max(values[s] / first[s] for s in symbols))[:2]]

@@ -1,0 +1,73 @@
+"""Pairing the tensors inside a runtime with the values of the graph as it was read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netferry.ir import Graph, Origin, Value, sizes
+from netferry.ir.sizes import Symbol
+from netferry.verify.examples import Example
+
+Reader = Callable[[Sequence[np.ndarray], Sequence[str]], dict[str, np.ndarray]]
+
+
+class Reading(NamedTuple):
+    """What a runtime's `layer` gave for `value` of the lowered graph, in that value's element order."""
+
+    layer: str
+    value: Value
+    array: np.ndarray
+
+
+def counterparts(source: Graph, probes: Sequence[Any]) -> dict[Value, list[Any]]:
+    """The writer's probes that may hold each source value.
+
+    A rewrite passes a value's name to its replacement. A decomposition does not, but it keeps the origin, so there the
+    values that leave one source op are paired.
+    """
+    by_origin: dict[Origin, list[Value]] = {}
+    by_name: dict[str, list[Value]] = {}
+    for node in source:
+        for value in node.outputs:
+            by_origin.setdefault(node.origin, []).append(value)
+            by_name.setdefault(value.name, []).append(value)
+    found: dict[Value, list[Any]] = {}
+    for probe in probes:
+        own = probe.value
+        if own.producer is None:
+            continue
+        alike = [value for value in by_origin.get(own.producer.origin, ()) if value.shape == own.shape]
+        named = [value for value in by_name.get(own.name, ()) if value.shape == own.shape] if own.name else []
+        if len(named) != 1:
+            named = [value for value in alike if _leaves(value)] if _leaves(own) else []
+        for value in named:
+            if value.dtype.kind == own.dtype.kind:
+                found.setdefault(value, []).append(probe)
+    return found
+
+
+def _leaves(value: Value) -> bool:
+    assert value.producer is not None
+    return any(user.origin is not value.producer.origin for user in value.users)
+
+
+def take_readings(pairs: Mapping[Value, Sequence[Any]], read: Reader, example: Example) -> dict[Value, list[Reading]]:
+    tensors = read(example.inputs, list(dict.fromkeys(probe.tensor for probes in pairs.values() for probe in probes)))
+    return {
+        value: [
+            Reading(probe.layer, probe.value, _in_order(tensors[probe.tensor], probe, example.sizes))
+            for probe in probes
+            if probe.tensor in tensors
+        ]
+        for value, probes in pairs.items()
+    }
+
+
+def _in_order(array: np.ndarray, probe: Any, values: Mapping[Symbol, int]) -> np.ndarray:
+    if probe.factors is None or probe.perm is None:
+        return array
+    factors: list[Any] = [sizes.substitute(factor, values) for factor in probe.factors]
+    return array.reshape(factors).transpose(probe.perm) if sizes.product(factors) == array.size else array

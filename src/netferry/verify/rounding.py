@@ -1,0 +1,152 @@
+"""Telling a difference that rounding explains from a fault.
+
+Two correct runtimes round differently. An op that jumps, such as argmax or floor, turns a last-bit difference into a
+large one, and some models amplify rounding. Each excuse here is demonstrated on the failing example, never assumed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import NetferryError
+from netferry.ir import Graph, Node, Value
+from netferry.ops import evaluate
+from netferry.verify import comparison, probing
+from netferry.verify.examples import Example
+
+Arrays = Sequence[np.ndarray]
+
+_JUMPS = {
+    *("argmax", "argmin", "topk", "nms", "max_pool_indices", "adaptive_max_pool_indices"),
+    *("floor", "ceil", "round", "trunc", "sign", "floor_div", "trunc_div", "mod", "fmod"),
+    *("eq", "ne", "gt", "lt", "ge", "le"),
+}
+_FLOAT32_ROUNDING = 2.0**-22
+_MOST_AMPLIFIED_ERROR = 1e-3
+_MOST_FLIPPED_SHARE = 0.02
+_NOISY_PAIRS = 3
+
+
+def decisive_values(graph: Graph) -> set[Value]:
+    """The computed floats that an op with a jump reads."""
+    operands = [value for node in graph if _jumps(node) for value in node.inputs if value is not None]
+    return {value for value in operands if value.producer is not None and value.dtype.kind == "f"}
+
+
+def _jumps(node: Node) -> bool:
+    name = node.op.name
+    nearest = name == "grid_sample" and node.attrs.get("mode") == "nearest"
+    return name in _JUMPS or nearest or (name == "cast" and node.output.dtype.kind != "f")
+
+
+def excuse(
+    graph: Graph,
+    example: Example,
+    actual: Arrays,
+    expected: Arrays,
+    tolerance: float,
+    probes: Sequence[Any],
+    read: probing.Reader | None,
+) -> str:
+    """How rounding explains that `actual` is not `expected`; empty if it does not."""
+    if len(actual) != len(expected):
+        return ""
+    decisive = decisive_values(graph)
+    if _is_amplified(graph, example, actual, expected, tolerance):
+        return "the model amplifies rounding: float32 noise in the source moves its outputs as far"
+    if not decisive:
+        return ""
+    near_ties = _NearTies(graph, example, decisive, tolerance)
+    if read is not None:
+        replayed = _replayed(graph, example, decisive, tolerance, probes, read)
+        if comparison.all_agree(actual, replayed, tolerance) and near_ties.cover(expected, near_ties.plain, loose=True):
+            return "near-ties fell the other way: given the runtime's values just before them, the source agrees"
+    if near_ties.cover(actual, expected):
+        return "near-ties fell the other way: rounding noise makes the source give the same values in those elements"
+    return ""
+
+
+def _noisy_runs(graph: Graph, example: Example, size: Callable[[Value, np.ndarray], Any], pairs: int) -> list[Arrays]:
+    """Outputs with noise of this size added. The two runs of a pair get opposite noise, so one breaks each near-tie."""
+
+    def run(seed: int, sign: int) -> Arrays:
+        generator = np.random.default_rng(seed)
+
+        def adjust(value: Value, array: np.ndarray) -> np.ndarray:
+            amount = size(value, array) if value.producer is not None and array.dtype.kind == "f" else None
+            if amount is None:
+                return array
+            # Round numbers are exact in every runtime, so a tie between them excuses nothing.
+            exact = array * 16 == np.round(array * 16)
+            return np.where(exact, array, array + sign * amount * generator.uniform(-1, 1, array.shape))
+
+        return evaluate(graph, example.inputs, adjust=adjust)
+
+    return [run(seed, sign) for seed in range(pairs) for sign in (1, -1)]
+
+
+def _is_amplified(graph: Graph, example: Example, actual: Arrays, expected: Arrays, tolerance: float) -> bool:
+    if not comparison.all_agree(actual, expected, _MOST_AMPLIFIED_ERROR):
+        return False
+    up, down = _noisy_runs(graph, example, lambda _, array: np.abs(array) * _FLOAT32_ROUNDING, 1)
+    return all(
+        comparison.error_of(got, wanted) <= tolerance + 2 * comparison.error_of(first, second)
+        for got, wanted, first, second in zip(actual, expected, up, down)
+    )
+
+
+def _replayed(
+    graph: Graph, example: Example, decisive: set[Value], tolerance: float, probes: Sequence[Any], read: probing.Reader
+) -> Arrays:
+    """The source's outputs when each decisive value is the runtime's own, wherever that is within the tolerance."""
+    pairs = {value: found for value, found in probing.counterparts(graph, probes).items() if value in decisive}
+    readings = probing.take_readings(pairs, read, example) if pairs else {}
+
+    def adjust(value: Value, array: np.ndarray) -> np.ndarray:
+        close = (r.array for r in readings.get(value, ()) if comparison.error_of(r.array, array) <= tolerance)
+        return next(close, array).reshape(array.shape)
+
+    return evaluate(graph, example.inputs, adjust=adjust)
+
+
+class _NearTies:
+    """What the source gives when its decisive values move by a tenth of the tolerance."""
+
+    def __init__(self, graph: Graph, example: Example, decisive: set[Value], tolerance: float) -> None:
+        self._graph, self._example, self._decisive, self._tolerance = graph, example, decisive, tolerance
+        self.plain = evaluate(graph, example.inputs)
+        self._runs: list[Arrays] | None = None
+
+    def cover(self, actual: Arrays, expected: Arrays, loose: bool = False) -> bool:
+        """Whether few elements differ, and such a run gives each of them."""
+        for index, (got, wanted) in enumerate(zip(actual, expected)):
+            if got.shape != wanted.shape or got.dtype.kind != wanted.dtype.kind:
+                return False
+            wrong = np.asarray(comparison.wrong_elements(got, wanted, self._tolerance))
+            if not loose and wrong.sum() > max(1, _MOST_FLIPPED_SHARE * wrong.size):
+                return False
+            if not wrong.any():
+                continue
+            runs = [run[index] for run in (self.plain, *self._noisy()) if run[index].shape == got.shape]
+            moves = np.any([comparison.wrong_elements(run, runs[0], self._tolerance) for run in runs], axis=0)
+            reached = np.any([~comparison.wrong_elements(got, run, self._tolerance) for run in runs], axis=0)
+            # Among many near-ties no run repeats another's order, so a loose cover asks only that the element moves.
+            if np.any(wrong & ~(moves if loose else moves & reached)):
+                return False
+        return True
+
+    def _noisy(self) -> list[Arrays]:
+        def size(value: Value, array: np.ndarray) -> Any:
+            if value not in self._decisive:
+                return None
+            return self._tolerance / 10 * np.abs(array[np.abs(array) < 1e8]).max(initial=0)
+
+        if self._runs is None:
+            try:
+                self._runs = _noisy_runs(self._graph, self._example, size, _NOISY_PAIRS)
+            except NetferryError:  # The noise pushed an index out of range.
+                self._runs = []
+        return self._runs
