@@ -1,0 +1,81 @@
+"""PyTorch: TorchScript (.pt), exported programs (.pt2) and live modules. Only the last needs PyTorch installed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from netferry.errors import InputError
+from netferry.formats.archive import Archive
+from netferry.ir import Graph
+from netferry.readers.request import Request
+
+_EXPORT_LINES = """Build the model in Python, load the weights into it, and export it:
+
+    model.eval()
+    program = torch.export.export(model, (torch.rand(1, 3, 224, 224),))
+    torch.export.save(program, "model.pt2")
+
+Or convert it directly: netferry.convert(model, to="ncnn", inputs=(x,), out="build/")"""
+
+
+def read(path: Path, request: Request) -> Graph:
+    with path.open("rb") as file:
+        is_bare_pickle = file.read(1) == b"\x80"
+    if is_bare_pickle:
+        raise _only_weights(str(path))
+    return _read_archive(Archive(path), request)
+
+
+def read_module(module: Any, request: Request) -> Graph:
+    """Read a live `torch.nn.Module`. Each of the request's inputs holds an example array."""
+    from netferry.readers.pytorch import live
+
+    return _read_archive(Archive(live.saved(module, request), "the exported module"), request)
+
+
+def source_ops() -> list[str]:
+    from netferry.readers.pytorch import aten
+
+    return sorted(aten.names())
+
+
+def _read_archive(archive: Archive, request: Request) -> Graph:
+    # What the parsers raise on a structure that is not what PyTorch writes.
+    malformed = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+    try:
+        if _enter(archive, "archive_format") or _enter(archive, "serialized_exported_program.json"):
+            _check_byte_order(archive)
+            from netferry.readers.pytorch.exported import read_exported
+
+            return read_exported(archive, request)
+        if _enter(archive, "constants.pkl"):
+            _check_byte_order(archive)
+            from netferry.readers.pytorch.script import read_script
+
+            return read_script(archive, request)
+    except malformed as error:
+        raise archive.damaged(f"its program is malformed ({type(error).__name__}: {str(error)[:200]})") from error
+    if _enter(archive, "data.pkl"):
+        raise _only_weights(archive.label)
+    raise InputError(f"{archive.label} is a zip archive, but holds no PyTorch model. {_EXPORT_LINES}")
+
+
+def _enter(archive: Archive, marker: str) -> bool:
+    """Make the outermost folder that holds this file the archive's root."""
+    found = [name for name in archive if name.endswith(marker) and name.rpartition("/")[2] == marker]
+    if found:
+        archive.enter(min(found, key=len).removesuffix(marker))
+    return bool(found)
+
+
+def _check_byte_order(archive: Archive) -> None:
+    if "byteorder" in archive and archive.read("byteorder") == b"big":
+        raise InputError(f"{archive.label} is big-endian. Load and save it again on a little-endian machine.")
+
+
+def _only_weights(label: str) -> InputError:
+    return InputError(
+        f"{label} was written by torch.save: it holds a state_dict or a pickled module, but not the model's "
+        f"computation. {_EXPORT_LINES}"
+    )

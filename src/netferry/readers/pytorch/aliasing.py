@@ -1,0 +1,192 @@
+"""PyTorch's mutable tensors on top of pure values.
+
+A view remembers how it was made from its parent. A write goes up that chain to the base, and views that are read later
+are made again from the new base. Whether a `reshape` or a `contiguous` shares memory depends on strides, which are
+worked out only when something is written. Where they are unknown, reading the other side afterwards is a gap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from netferry.errors import Decline
+from netferry.ir import Type, Value
+from netferry.ops import Builder
+from netferry.readers.pytorch import aten, views
+from netferry.readers.pytorch.views import Layout, View
+
+_DOUBT = "it writes to a tensor that may or may not share memory with one that is read later; clone one of them"
+
+
+class Unknown:
+    """A result whose type is unknown too. `token` is a stand-in value that depends on the ops to blame."""
+
+    def __init__(self, token: Value) -> None:
+        self.token = token
+
+
+class Cell:
+    """The elements that a tensor sees: a base, or the `view` of a `parent`."""
+
+    __slots__ = ("links", "maybe", "ordered", "parent", "stamp", "stored_layout", "value", "view")
+
+    def __init__(self, value: Any, ordered: bool, stamp: int) -> None:
+        self.value = value
+        # True if the strides are known to fall from the first axis to the last.
+        self.ordered = ordered
+        # The number of writes so far when `value` was computed.
+        self.stamp = stamp
+        self.parent: Cell | None = None
+        self.view = views.SAME
+        # For a base that may turn out to be a view: its would-be parent, and the test that tells.
+        self.maybe: tuple[Cell, Sharing] | None = None
+        # For a base: the bases whose `maybe` points into it.
+        self.links: list[Cell] = []
+        self.stored_layout: Callable[[], Layout | None] | None = None
+
+    def path(self) -> list[Cell]:
+        """The cells from the base to this one."""
+        cells = [self]
+        while (parent := cells[-1].parent) is not None:
+            cells.append(parent)
+        return cells[::-1]
+
+
+class Handle:
+    """A PyTorch tensor object. `number` is set where a trace stored a Python number as a tensor."""
+
+    __slots__ = ("cell", "number")
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+        self.number: int | float | None = None
+
+
+# (the operand's layout, the result's layout if it were contiguous) -> whether they share memory, or None if unknown
+Sharing = Callable[[Layout | None, Layout | None], bool | None]
+
+
+def if_viewable(operand: Layout | None, result: Layout | None) -> bool | None:
+    return None if operand is None or result is None else operand.viewed_as(result.shape) is not None
+
+
+def if_contiguous(operand: Layout | None, result: Layout | None) -> bool | None:
+    return None if operand is None else operand.is_contiguous
+
+
+def undecidable(operand: Layout | None, result: Layout | None) -> None:
+    return None
+
+
+def parts_of(value: Any) -> list[Value]:
+    """The graph values behind a real, complex or unknown tensor."""
+    if isinstance(value, Unknown):
+        return [value.token]
+    return [value.real, value.imag] if isinstance(value, aten.Complex) else [value]
+
+
+def blocked(b: Builder, value: Any, reason: str) -> Any:
+    """A tensor of the same type that cannot be converted, for this reason."""
+    parts = parts_of(value)
+    results = b.opaque(parts, [Type(part.dtype, part.shape) for part in parts], reason)
+    if isinstance(value, Unknown):
+        return Unknown(results[0])
+    return aten.Complex(*results) if isinstance(value, aten.Complex) else results[0]
+
+
+class Memory:
+    def __init__(self, b: Builder) -> None:
+        self.b = b
+        self.writes = 0
+
+    def new(self, value: Any, ordered: bool = True) -> Handle:
+        return Handle(Cell(value, ordered, self.writes))
+
+    def view(self, parent: Cell, view: View, value: Any, ordered: bool) -> Handle:
+        handle = self.new(value, ordered)
+        handle.cell.parent, handle.cell.view = parent, view
+        return handle
+
+    def maybe_view(self, parent: Cell, view: View, value: Any, ordered: bool, sharing: Sharing) -> Handle:
+        handle = self.new(value, ordered)
+        handle.cell.maybe, handle.cell.view = (parent, sharing), view
+        parent.path()[0].links.append(handle.cell)
+        return handle
+
+    def read(self, cell: Cell) -> Any:
+        if cell.parent is not None and cell.stamp != self.writes:
+            base, *steps = cell.path()
+            value = base.value
+            for step in steps:
+                if step.stamp < base.stamp:
+                    step.value = value if isinstance(value, Unknown) else step.view.of(self.b, value)
+                step.stamp, value = self.writes, step.value
+        return cell.value
+
+    def write(self, cell: Cell, value: Any) -> Cell:
+        """Give the cell new elements, and return the base that changed."""
+        doubtful = self._settle(cell) if cell.parent or cell.maybe or cell.links else []
+        base, *steps = cell.path()
+        if not steps or isinstance(value, Unknown):
+            base.value = value
+        elif not isinstance(base.value, Unknown):
+            try:
+                base.value = views.written(self.b, base.value, [step.view for step in steps], value)
+            except Decline as reason:
+                base.value = value = blocked(self.b, base.value, str(reason))
+                cell = base
+        self.writes += 1
+        base.stamp = cell.stamp = self.writes
+        cell.value = value
+        for other in doubtful:
+            if other is not base:
+                other.value, other.stamp = blocked(self.b, other.value, _DOUBT), self.writes
+        return base
+
+    def layout(self, cell: Cell) -> Layout | None:
+        self._settle(cell)
+        return self._layout(cell)
+
+    def _layout(self, cell: Cell) -> Layout | None:
+        if cell.stored_layout is not None:
+            return cell.stored_layout()
+        base, *steps = cell.path()
+        if isinstance(base.value, Unknown):
+            return None
+        value = parts_of(base.value)[0]
+        if base.stored_layout is not None:
+            layout = base.stored_layout()
+        elif base.ordered and (base.maybe is None or base.maybe[1] is if_contiguous):
+            layout = Layout.dense(value.shape)
+        else:
+            return None
+        return views.layout_after(value, layout, [step.view for step in steps])
+
+    def _settle(self, cell: Cell) -> list[Cell]:
+        """Decide every open question of sharing around the cell. Return the bases that may still share its memory."""
+        for base in self._family(cell):
+            if base.maybe is not None and not isinstance(base.value, Unknown):
+                parent, sharing = base.maybe
+                shares = sharing(self._layout(parent), Layout.dense(parts_of(base.value)[0].shape))
+                if shares is not None:
+                    base.maybe = None
+                    owner = parent.path()[0]
+                    owner.links.remove(base)
+                    if shares:
+                        base.parent = parent
+                        owner.links += base.links
+                        base.links = []
+                    else:
+                        base.ordered = True
+        return self._family(cell)
+
+    def _family(self, cell: Cell) -> list[Cell]:
+        """The bases joined to the cell by open questions, each after the one that it came from."""
+        top = cell.path()[0]
+        while top.maybe is not None:
+            top = top.maybe[0].path()[0]
+        family = [top]
+        for base in family:
+            family += base.links
+        return family

@@ -1,0 +1,280 @@
+"""Running one PyTorch call on handles: through a plugin, Python's own operators or the importers, or else as a gap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline, InputError
+from netferry.ir import Graph, Node, Sym, Type, Value
+from netferry.ir.ratio import Ratio
+from netferry.ops import Builder
+from netferry.ops.bindings import bound_op, import_bound, plugin_skeleton
+from netferry.readers.pytorch import aliasing, aten, effects, python_ops, views
+from netferry.readers.pytorch.aliasing import Cell, Handle, Memory, Unknown, parts_of
+from netferry.readers.pytorch.views import Layout, View
+
+_TOKEN = Type(np.dtype(np.float32), ())
+_UNKNOWN_OP = "netferry does not know this op"
+_CONTIGUOUS_FORMAT, _PRESERVE_FORMAT = 0, 1
+# The types that a file stores for a call's results; None for a result that is not a real tensor.
+ResultTypes = Callable[[], Sequence[Type | None]]
+
+
+def leaves(item: Any) -> Iterator[Any]:
+    """What nested tuples, lists and dicts hold, in order."""
+    if type(item) in (list, tuple, dict) or isinstance(item, python_ops.Record):
+        for part in item.values() if isinstance(item, dict) else item:
+            yield from leaves(part)
+    else:
+        yield item
+
+
+class Dispatcher(Memory):
+    """Set `b.origin`, then `call`. Tensors go in and come out as handles, and everything else as Python values."""
+
+    def __init__(self) -> None:
+        super().__init__(Builder(Graph()))
+        # Set once the program's path is unknown: from then on calls are only checked for being known.
+        self.lost: Unknown | None = None
+        # The inputs and weights, by their bases, with the words that describe each.
+        self.external: dict[Cell, str] = {}
+        # Nodes of unknown ops that may have side effects, so that they count even when their results are unused.
+        self._suspects: list[Node] = []
+
+    def call(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], types: ResultTypes | None = None) -> Any:
+        if name in effects.WITHOUT_EFFECT:
+            return None
+        if python_ops.applies(name, args):
+            try:
+                return python_ops.TABLE[name](*args, **kwargs)
+            except Decline as reason:
+                # Arithmetic that sizes cannot express can still be done on tensors.
+                if not (aten.knows(name) and all(isinstance(x, (int, float, Sym, Ratio)) for x in args)):
+                    return self.gap(str(reason), [])
+                args = [self.new(self.b.const(args[0])), *args[1:]]
+        pure = effects.pure_name(name)
+        target = kwargs.pop("out", None) if pure == name else args[0]
+        cells: list[Cell] = []
+        if pure in effects.ARITHMETIC:
+            args = _with_numbers(args, in_place=pure != name)
+        values = self._unwrapped(args, cells)
+        settings = {key: self._unwrapped(item, cells) for key, item in kwargs.items()}
+        result = self._imported(name, pure, values, settings, cells, types)
+        if pure != name and pure in effects.VIEWS:
+            target.cell = self._wrapped(pure, args, values, settings, cells, result).cell
+        elif target is not None:
+            self._assign(target, result, resizes=pure == name)
+        else:
+            return self._wrapped(pure, args, values, settings, cells, result)
+        return target
+
+    def gap(self, reason: str, operands: Sequence[Value], remedy: str = "") -> Handle:
+        """The result of something that cannot be read, and whose type is unknown."""
+        return self.new(Unknown(self.b.opaque(operands, [_TOKEN], reason, remedy)[0]))
+
+    def merged(self, unknowns: Sequence[Unknown]) -> Unknown:
+        token, *others = dict.fromkeys(unknown.token for unknown in unknowns)
+        for other in others:
+            token = self.b.add(token, other)
+        return Unknown(token) if others else unknowns[0]
+
+    def tensor(self, item: Any) -> Any:
+        """The current value of a handle, or a number as a 0-d tensor."""
+        return self.read(item.cell) if isinstance(item, Handle) else self.b.const(item)
+
+    def add_inputs(self, values: Sequence[Value]) -> list[Handle]:
+        handles = [self.new(value) for value in values]
+        self.external.update({handle.cell: f"input {value.name!r}" for handle, value in zip(handles, values)})
+        return handles
+
+    def note_write(self, target: str) -> None:
+        self.b.graph.notes.append(
+            f"The model writes to its {target}. The converted model gives the outputs of the first call, and does not "
+            "keep or hand back that change."
+        )
+
+    def finish(self, results: Any) -> Graph:
+        """Make the tensors and numbers among the results the graph's outputs."""
+        graph = self.b.graph
+        outputs = [self.tensor(x) for x in leaves(results) if isinstance(x, (Handle, int, float, Sym, Ratio))]
+        if not outputs and self.lost is None:
+            raise InputError("the model returns no tensor. Export a model whose forward returns its results.")
+        for value in outputs or [self.lost]:
+            if self.lost is not None:
+                value = self.merged([self.lost, value] if isinstance(value, Unknown) else [self.lost])
+            if isinstance(value, aten.Complex):
+                reason = "the model returns a complex tensor; return torch.view_as_real of it instead"
+                value = aliasing.blocked(self.b, value, reason).real
+            graph.add_output(parts_of(value)[0])
+        self.drop_unused_gaps()
+        for node in self._suspects:
+            if node.graph is graph and not any(value.uses for value in node.outputs):
+                self.b.origin, first = node.origin, graph.outputs[0]
+                tied = self.b.opaque([first, node.output], [first.type], node.attrs.reason, node.attrs.remedy)
+                graph.end.set_input(0, tied[0])
+        return graph
+
+    def drop_unused_gaps(self) -> None:
+        tainted: dict[Node, None] = {}
+        for node in self.b.graph:
+            if node.op.name == "opaque" or (tainted and any(x and x.producer in tainted for x in node.inputs)):
+                tainted[node] = None
+        suspects = set(self._suspects)
+        for node in reversed(tainted):
+            if node not in suspects and not any(value.uses for value in node.outputs):
+                self.b.graph.remove(node)
+
+    def _unwrapped(self, item: Any, cells: list[Cell]) -> Any:
+        if type(item) is Handle:
+            cells.append(item.cell)
+            return self.read(item.cell)
+        if isinstance(item, (list, tuple)):
+            return [x if type(x) is int else self._unwrapped(x, cells) for x in item]
+        return item
+
+    def _imported(
+        self,
+        name: str,
+        pure: str,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        cells: list[Cell],
+        types: ResultTypes | None,
+    ) -> Any:
+        plugin = bound_op("pytorch", name) or bound_op("pytorch", pure)
+        is_known = plugin is not None or aten.knows(pure) or name in python_ops.TABLE or pure in effects.PASS_THROUGH
+        unknowns = [cell.value for cell in cells if type(cell.value) is Unknown]
+        if self.lost is not None:
+            unknowns.append(self.lost)
+        if is_known and unknowns:
+            return self.merged(unknowns)
+        reason = _UNKNOWN_OP
+        try:
+            if plugin is not None:
+                results = import_bound(self.b, plugin, args, kwargs)
+                return results[0] if len(results) == 1 else results
+            if pure == "aten::as_strided" and aten.knows(pure):
+                return self._strided(cells[0], *args[1:], **kwargs)
+            if aten.knows(pure):
+                return aten.call(self.b, pure, args, kwargs)
+            if pure in ("aten::data", "aten::requires_grad", "aten::pin_memory"):
+                return args[0]
+        except Decline as decline:
+            reason = str(decline)
+        operands = [part for value in [*(cell.value for cell in cells), *unknowns] for part in parts_of(value)]
+        return self._opaque(name, reason, operands, {**dict(enumerate(args)), **kwargs}, types() if types else None)
+
+    def _opaque(self, name: str, reason: str, operands: list[Value], arguments: dict[Any, Any], types: Any) -> Any:
+        remedy = ""
+        if reason == _UNKNOWN_OP:
+            plain = {k: v for k, v in arguments.items() if not any(isinstance(x, (Value, Unknown)) for x in leaves(v))}
+            settings = self.b.origin.settings or {k if isinstance(k, str) else f"arg{k}": v for k, v in plain.items()}
+            remedy = plugin_skeleton("pytorch", name, len(operands), len(types or [None]), settings)
+        typed = bool(types) and None not in types
+        results = self.b.opaque(operands, types if typed else [_TOKEN], reason, remedy)
+        if not name.startswith(("aten::", "prim::", "torchvision::")):
+            self._suspects.append(results[0].producer)
+        if self.lost is not None and not typed:
+            self.lost = Unknown(results[0])
+        return Unknown(results[0]) if not typed else results[0] if len(results) == 1 else results
+
+    def _strided(self, cell: Cell, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+        """`as_strided` addresses the memory under a tensor, not the tensor."""
+        own, base = self.layout(cell), cell.path()[0]
+        whole = self.layout(base)
+        if own is None or whole is None or not whole.is_contiguous or whole.offset or base.maybe:
+            raise Decline("it addresses memory whose layout is not known to be contiguous")
+        if storage_offset is None and own.offset and not all(isinstance(n, int) for n in parts_of(base.value)[0].shape):
+            raise Decline("it starts at an offset that depends on dynamic sizes")
+        offset = own.offset if storage_offset is None else storage_offset
+        return aten.call(self.b, "aten::as_strided", [base.value, size, stride, offset], {})
+
+    def _wrapped(
+        self, name: str, args: Sequence[Any], values: list[Any], kwargs: dict[str, Any], cells: list[Cell], result: Any
+    ) -> Any:
+        """Handles for an op's results, which share memory with its operands as they would in PyTorch."""
+        if type(result) in (list, tuple):
+            if name in effects.VIEWS_OF_EACH and len(result) == len(cells) and isinstance(args[0], (list, tuple)):
+                link = self.maybe_view
+                return [link(cell, views.SAME, x, False, aliasing.undecidable) for cell, x in zip(cells, result)]
+            if name in effects.VIEWS:
+                ordered = cells[0].ordered and name in effects.ORDERED_VIEWS
+                made = [View(name, values[1:], kwargs, part) for part in range(len(result))]
+                return [self.view(cells[0], view, x, ordered) for view, x in zip(made, result)]
+            return [self._wrapped(name, args, values, kwargs, cells, x) for x in result]
+        if not isinstance(result, (Value, aten.Complex, Unknown)):
+            return result
+        if not cells or isinstance(result, Unknown):
+            return self.new(result, name not in effects.ODDLY_STRIDED)
+        return self._aliased(name, values, kwargs, cells, result)
+
+    def _aliased(self, name: str, values: list[Any], kwargs: dict[str, Any], cells: list[Cell], result: Any) -> Handle:
+        first, memory_format = cells[0], kwargs.get("memory_format")
+        if name == "aten::to" and len(values) > 4 and type(values[-1]) is int:
+            memory_format = values[-1]
+        if name in effects.VIEWS and parts_of(result)[0].dtype == parts_of(first.value)[0].dtype:
+            if name != "aten::as_strided" or (first.parent is None and first.maybe is None):
+                ordered = first.ordered and name in effects.ORDERED_VIEWS
+                return self.view(first, View(name, values[1:], kwargs), result, ordered)
+        elif name in effects.RESHAPES:
+            view = View("aten::reshape", [list(parts_of(result)[0].shape)])
+            sharing = aliasing.if_contiguous if name == "aten::ravel" else aliasing.if_viewable
+            return self.maybe_view(first, view, result, first.ordered or name == "aten::ravel", sharing)
+        elif name == "aten::contiguous":
+            plain = memory_format in (None, _CONTIGUOUS_FORMAT)
+            sharing = aliasing.if_contiguous if plain else aliasing.undecidable
+            return self.maybe_view(first, views.SAME, result, plain, sharing)
+        elif name in effects.PASS_THROUGH and result is first.value and not _asks_for_copy(name, values, kwargs):
+            if memory_format in (None, _PRESERVE_FORMAT):
+                return self.view(first, views.SAME, result, first.ordered)
+            return self.maybe_view(first, views.SAME, result, False, aliasing.undecidable)
+        if name in effects.VIEWS or name in effects.REINTERPRETING or (name in effects.UNPREDICTABLE and not cells[1:]):
+            return self.maybe_view(first, views.SAME, result, False, aliasing.undecidable)
+        if memory_format not in (None, _PRESERVE_FORMAT):
+            return self.new(result, memory_format == _CONTIGUOUS_FORMAT)
+        if (
+            name in effects.ODDLY_STRIDED
+            or name in effects.UNPREDICTABLE
+            or name.startswith(("aten::linalg", "aten::fft"))
+        ):
+            return self.new(result, False)
+        return self.new(result, name in effects.ALWAYS_CONTIGUOUS or all([cell.ordered for cell in cells]))
+
+    def _assign(self, target: Any, result: Any, resizes: bool) -> None:
+        if isinstance(target, list):
+            for index, handle in enumerate(target):
+                self._assign(handle, result if isinstance(result, Unknown) else result[index], resizes)
+            return
+        old = self.read(target.cell)
+        if result is old:
+            return
+        if isinstance(old, Value) and isinstance(result, Value):
+            result = self.b.cast(result, old.dtype)
+        if not isinstance(old, Unknown) and not isinstance(result, Unknown):
+            before, after = (Layout.dense(parts_of(value)[0].shape) for value in (old, result))
+            if before and after and before.shape != after.shape:
+                if resizes and 0 in before.shape:
+                    target.cell = self.new(result).cell
+                    return
+                result = aliasing.blocked(self.b, old, "it resizes a tensor in place")
+        target.number = None
+        base = self.write(target.cell, result)
+        if base in self.external:
+            self.note_write(self.external.pop(base))
+
+
+def _with_numbers(args: Sequence[Any], in_place: bool) -> Sequence[Any]:
+    """Turn one operand that stands for a Python number back into it, since numbers promote less than tensors."""
+    for index in (1,) if in_place else (1, 0):
+        if len(args) > 1 and type(args[index]) is type(args[1 - index]) is Handle and args[index].number is not None:
+            return [*args[:index], args[index].number, *args[index + 1 :]]
+    return args
+
+
+def _asks_for_copy(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """In every overload of `to`, the flags `non_blocking` and `copy` come last of the booleans."""
+    flags = [item for item in args if isinstance(item, bool)]
+    return name == "aten::to" and bool(kwargs.get("copy") or (len(flags) > 1 and flags[-1]))

@@ -1,0 +1,204 @@
+"""Running the nodes of an exported graph, and checking each result against the type that PyTorch recorded."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from netferry import limits
+from netferry.ir import Origin, Sym, Type, Value
+from netferry.readers.pytorch import aliasing, higher_order, locations
+from netferry.readers.pytorch.aliasing import Handle, Unknown
+from netferry.readers.pytorch.dispatch import Dispatcher, leaves
+from netferry.readers.pytorch.exported_types import SCALAR_TYPES, Json, StoredTypes
+from netferry.readers.pytorch.python_ops import Device
+
+_PYTHON_TARGETS = {
+    "truediv": "aten::div",
+    "mod": "aten::remainder",
+    "pos": "aten::positive",
+    "and_": "aten::__and__",
+    "or_": "aten::__or__",
+    "lshift": "aten::__lshift__",
+    "rshift": "aten::__rshift__",
+    "getitem": "aten::__getitem__",
+    "sym_not": "aten::__not__",
+    "sym_int": "aten::Int",
+    "sym_float": "aten::Float",
+    "sym_max": "prim::max",
+    "sym_min": "prim::min",
+    "sym_sum": "aten::sum",
+    "sym_sqrt": "aten::sqrt",
+    "_sym_sqrt": "aten::sqrt",
+}
+_LITERALS = frozenset(
+    "as_int as_ints as_bool as_bools as_string as_strings as_int_lists as_float_lists as_operator".split()
+)
+_LISTS = {
+    "as_floats": "as_float",
+    "as_tensors": "as_tensor",
+    "as_nested_tensors": "as_tensors",
+    "as_sym_ints": "as_sym_int",
+    "as_sym_bools": "as_sym_bool",
+    "as_sym_floats": "as_sym_float",
+    "as_optional_tensors": "as_optional_tensor",
+}
+# The schema's numbers -> PyTorch's
+_MEMORY_FORMATS = {1: 0, 2: 2, 3: 3, 4: 1}
+_LAYOUTS = {7: 0}
+_POSITIONAL = 1
+# "key,path,class" joined by ";". A key may hold commas and brackets of its own.
+_MODULE = re.compile(r"([^,;]*),([^,;]*)(?:;|$)")
+
+
+class GraphReader:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher, self.types = dispatcher, StoredTypes()
+        self._stacks: dict[str, tuple[tuple[str, str], ...]] = {}
+        self._depth = 0
+
+    def run(self, graph: Json, operands: Sequence[Any]) -> list[Any]:
+        self._depth += 1
+        limits.check("the nesting of graphs", self._depth, limits.NESTING)
+        scope: dict[str, Any] = {}
+        for argument, operand in zip(graph["inputs"], operands, strict=True):
+            for kind, name in _names(argument):
+                self._bind(graph, scope, kind, name, operand, check=False)
+        for node in graph["nodes"]:
+            self._run_node(graph, scope, node)
+        self._depth -= 1
+        return [_argument(argument, scope) for argument in graph["outputs"]]
+
+    def _run_node(self, graph: Json, scope: dict[str, Any], node: Json) -> None:
+        d, name, metadata = self.dispatcher, _op_name(node["target"]), node["metadata"]
+        args, kwargs, settings = [], {}, {}
+        for item in node["inputs"]:
+            value = _argument(item["arg"], scope)
+            if item.get("kind") == _POSITIONAL or not item["name"] or (item.get("kind") is None and not args):
+                args.append(value)
+            else:
+                kwargs[item["name"]] = value
+            if type(value) is not Handle and not _LITERALS.isdisjoint(item["arg"]) or type(value) is float:
+                settings[item["name"]] = value
+        location = functools.partial(locations.in_stack_trace, metadata.get("stack_trace", ""))
+        origin = d.b.origin = Origin(name, self._modules(metadata.get("nn_module_stack", "")), location, settings)
+        outputs = [pair for argument in node["outputs"] for pair in _names(argument)]
+
+        def types() -> list[Type | None]:
+            return [self.types.type(graph["tensor_values"][n]) if k == "as_tensor" else None for k, n in outputs]
+
+        if name.startswith("higher_order::"):
+            result = higher_order.call(self, name, args, kwargs, types)
+        else:
+            if name == "aten::view" and node["target"].endswith(".dtype"):
+                args, kwargs = args[:1], {"dtype": kwargs.get("dtype", args[-1])}
+            result = d.call(name, args, kwargs, types)
+        d.b.origin = origin
+        results = list(leaves(result))
+        if len(results) != len(outputs) and outputs:
+            results = self._matched(results, len(outputs))
+        for (kind, output), item in zip(outputs, results):
+            self._bind(graph, scope, kind, output, item, check=True)
+
+    def _matched(self, results: list[Any], count: int) -> list[Any]:
+        """Stand-ins for the results that an importer leaves out, which matter only if they are used."""
+        if len(results) == 1 and isinstance(results[0], Handle) and isinstance(results[0].cell.value, Unknown):
+            return results * count
+        if len(results) > count:
+            return [self.dispatcher.gap(f"netferry reads {len(results)} results, but PyTorch has {count}", [])] * count
+        return results + [None] * (count - len(results))
+
+    def _bind(self, graph: Json, scope: dict[str, Any], kind: str, name: str, item: Any, check: bool) -> None:
+        d = self.dispatcher
+        if kind == "as_tensor":
+            meta = graph["tensor_values"][name]
+            if check:
+                item = self._checked(item, meta, name)
+            if check and item.cell.stored_layout is None:
+                item.cell.stored_layout = functools.partial(self.types.layout, meta)
+        elif kind == "as_sym_int":
+            if isinstance(item, Handle) and isinstance(value := d.read(item.cell), Value):
+                item = d.b.as_sizes(value)[0]
+            self.types.learn(graph["sym_int_values"].get(name, {}), item)
+        scope[name] = item
+
+    def _checked(self, item: Any, meta: Json, name: str) -> Handle:
+        d = self.dispatcher
+        if isinstance(item, (int, float, Sym)):
+            item = d.new(d.b.const(item))
+        value = None if item is None else d.read(item.cell)
+        if isinstance(value, Unknown):
+            return item
+        problem = "netferry does not compute this result" if value is None else self.types.mismatch(value, meta)
+        if problem:
+            operands, stored = [] if value is None else aliasing.parts_of(value), self.types.type(meta)
+            return d.gap(problem, operands) if stored is None else d.new(d.b.opaque(operands, [stored], problem)[0])
+        if isinstance(value, Value) and value.producer is not None and not value.name:
+            value.name = name
+        return item
+
+    def _modules(self, text: str) -> tuple[tuple[str, str], ...]:
+        if text not in self._stacks:
+            found = _MODULE.findall(text) if not text.startswith("_empty_nn_module_stack") else []
+            self._stacks[text] = tuple((path, name.rpartition(".")[2]) for path, name in found)
+        return self._stacks[text]
+
+
+@functools.lru_cache(maxsize=1024)
+def _op_name(target: str) -> str:
+    parts = target.split(".")
+    if target.startswith("torch.ops."):
+        return f"{parts[2]}::{parts[3]}"
+    return (
+        _PYTHON_TARGETS.get(parts[-1], f"aten::{parts[-1]}") if parts[0] in ("_operator", "math", "torch") else target
+    )
+
+
+def _argument(argument: Json, scope: dict[str, Any]) -> Any:
+    ((kind, content),) = argument.items()
+    if kind == "as_tensor":
+        return scope[content["name"]]
+    if kind in _LITERALS:
+        return content
+    if kind in _LISTS:
+        return [_argument({_LISTS[kind]: item}, scope) for item in content]
+    match kind:
+        case "as_none" | "as_custom_obj":
+            return None
+        case "as_float":
+            return float(content)
+        case "as_name":
+            return scope[content]
+        case "as_sym_int" | "as_sym_bool" | "as_sym_float" | "as_optional_tensor":
+            return _argument(content, scope)
+        case "as_scalar_type":
+            return SCALAR_TYPES.get(content, -1)
+        case "as_memory_format":
+            return _MEMORY_FORMATS.get(content)
+        case "as_layout":
+            return _LAYOUTS.get(content, -1)
+        case "as_device":
+            return Device("cpu")
+        case "as_complex":
+            return complex(float(content["real"]), float(content["imag"]))
+        case "as_graph":
+            return content["graph"]
+        case "as_string_to_argument":
+            return {key: _argument(item, scope) for key, item in content.items()}
+    raise KeyError(kind)
+
+
+def _names(argument: Json) -> list[tuple[str, str]]:
+    """The kind and the name of each value that an input or a result defines. A constant has an empty name."""
+    ((kind, content),) = argument.items()
+    if kind == "as_tensor":
+        return [(kind, content["name"])]
+    if kind in _LISTS:
+        return [pair for item in content for pair in _names({_LISTS[kind]: item})]
+    if kind == "as_optional_tensor":
+        return _names(content)
+    if kind.startswith("as_sym_") and "as_name" in content:
+        return [(kind, content["as_name"])]
+    return [("", "")] * (len(content) if kind in ("as_ints", "as_bools") else 1)

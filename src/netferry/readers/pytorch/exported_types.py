@@ -1,0 +1,158 @@
+"""The types that an exported program stores, and the link between its symbols and the graph's."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from netferry.errors import Decline, InputError
+from netferry.ir import Size, Sym, Type, Value, facts, sizes
+from netferry.readers.pytorch import aten, size_text
+from netferry.readers.pytorch.aliasing import parts_of
+from netferry.readers.pytorch.views import Layout
+from netferry.readers.pytorch.weights import COMPLEX_PARTS
+from netferry.readers.request import Declared
+
+Json = Mapping[str, Any]
+# The schema's own numbers for dtypes -> PyTorch's ScalarType
+SCALAR_TYPES = {**{code: code - 1 for code in range(1, 13)}, 13: 15, 28: 27, 34: 28, 35: 29}
+# Export takes every dynamic size to be at least this, though its programs hold for 1 too.
+_ASSUMED_MINIMUM = 2
+
+
+class StoredTypes:
+    def __init__(self) -> None:
+        self.symbols: dict[str, Any] = {}
+        self._computed: dict[str, Any] = {}
+
+    def nested(self) -> StoredTypes:
+        inner = StoredTypes()
+        inner.symbols = dict(self.symbols)
+        return inner
+
+    def declared(self, name: str, meta: Json) -> Declared:
+        dtype = aten.DTYPES.get(SCALAR_TYPES.get(meta["dtype"], -1))
+        if dtype is None or dtype.kind == "c":
+            raise InputError(f"input {name!r} is complex or of an unusual dtype. Export a model with real inputs.")
+        shape: list[Any] = []
+        for size in meta["sizes"]:
+            if "as_int" in size:
+                shape.append(size["as_int"])
+                continue
+            text, hint = size["as_expr"]["expr_str"], (size["as_expr"].get("hint") or {}).get("as_int")
+            label = size_text.symbol_name(size_text.parse(text)) or f"{name}_{len(shape)}"
+            shape.append(label if hint is None else (label, hint))
+        return Declared(name, dtype, shape)
+
+    def bind_inputs(self, inputs: Sequence[Value], metas: Sequence[Json]) -> None:
+        """Learn the program's symbols from the inputs, and check the sizes that follow from others."""
+        dynamic = [
+            (size_text.parse(stored["as_expr"]["expr_str"]), size, value)
+            for value, meta in zip(inputs, metas)
+            for stored, size in zip(meta["sizes"], value.shape)
+            if "as_expr" in stored
+        ]
+        for tree, size, value in sorted(dynamic, key=lambda item: size_text.symbol_name(item[0]) is None):
+            for name in size_text.symbol_names(tree) - self.symbols.keys():
+                # A derived size is linear in its one symbol.
+                offset, at_one = (size_text.compute(tree, {name: n}) for n in (0, 1))
+                self.symbols[name] = (size - offset) // (at_one - offset)
+            expected = size_text.compute(tree, self.symbols)
+            if not facts.same(size, expected):
+                raise InputError(
+                    f"input {value.name!r} has a size {sizes.example(size)} where the exported program needs one like "
+                    f"{sizes.example(expected)}. Change the --input, or export the model with other dynamic shapes."
+                )
+
+    def require_ranges(self, ranges: Mapping[str, Json]) -> None:
+        for name, bounds in ranges.items():
+            size, low, high = self.symbols.get(name), bounds["min_val"], bounds["max_val"]
+            if size is None:
+                continue
+            too_low = low is not None and low > _ASSUMED_MINIMUM and not facts.require(size, ">=", low)
+            if too_low or (high is not None and not facts.require(size, "<=", high)):
+                raise InputError(
+                    f"the program was exported for {name} from {low} to {high or 'any size'}, but the inputs make it "
+                    f"{sizes.example(size)}. Change the --input, or export the model for a wider range."
+                )
+
+    def require_guards(self, guards: Sequence[str], inputs: Sequence[Value]) -> list[str]:
+        """Assume what export assumed when the model's Python code branched on sizes. Return the unreadable guards."""
+        known = {f"L[{x.name!r}].size()[{axis}]": size for x in inputs for axis, size in enumerate(x.shape)}
+        unread = []
+        for guard in guards:
+            try:
+                tree = size_text.parse(guard)
+                if not _only_excludes_one(tree) and not size_text.compute(tree, known):
+                    raise InputError(
+                        f"the program was exported for inputs with {guard}, which these do not meet. "
+                        "Change the --input, or export the model with such an example."
+                    )
+            except Decline:
+                unread.append(guard)
+        return unread
+
+    def size(self, stored: Json) -> Size | None:
+        if "as_int" in stored:
+            return stored["as_int"]
+        text = stored["as_expr"]["expr_str"]
+        if text not in self._computed:
+            try:
+                size = size_text.compute(size_text.parse(text), self.symbols)
+            except Decline:
+                return None
+            self._computed[text] = size if isinstance(size, (int, Sym)) else None
+        return self._computed[text]
+
+    def learn(self, stored: Json, size: Any) -> None:
+        """Bind a data-dependent symbol where it first appears."""
+        if "as_expr" in stored:
+            name = size_text.symbol_name(size_text.parse(stored["as_expr"]["expr_str"]))
+            if name is not None and isinstance(size, (int, Sym)):
+                self.symbols.setdefault(name, size)
+
+    def type(self, meta: Json) -> Type | None:
+        """The stored type, with new data-dependent symbols for the sizes that are unknown."""
+        dtype = aten.DTYPES.get(SCALAR_TYPES.get(meta["dtype"], -1))
+        if dtype is None or dtype.kind == "c":
+            return None
+        shape = []
+        for stored in meta["sizes"]:
+            size = self.size(stored)
+            shape.append(sizes.symbol("size", low=0, high=math.inf) if size is None else size)
+            self.learn(stored, shape[-1])
+        return Type(dtype, tuple(shape))
+
+    def layout(self, meta: Json) -> Layout | None:
+        numbers: list[Any] = [self.size(size) for size in [*meta["sizes"], *meta["strides"], meta["storage_offset"]]]
+        numbers = [None if size is None else sizes.example(size) for size in numbers]
+        rank = len(meta["sizes"])
+        return None if None in numbers else Layout(tuple(numbers[:rank]), tuple(numbers[rank:-1]), numbers[-1])
+
+    def mismatch(self, value: Any, meta: Json) -> str:
+        """How a result differs from what PyTorch recorded for it; empty if it does not."""
+        scalar_type, real = SCALAR_TYPES.get(meta["dtype"], -1), parts_of(value)[0]
+        dtype = aten.DTYPES.get(COMPLEX_PARTS.get(scalar_type, scalar_type))
+        agrees = dtype is not None and real.dtype == dtype and real.rank == len(meta["sizes"])
+        agrees = agrees and (scalar_type in COMPLEX_PARTS) == isinstance(value, aten.Complex)
+        for size, stored in zip(real.shape, meta["sizes"]):
+            if stored.get("as_int") != size:
+                self.learn(stored, size)
+                expected = self.size(stored)
+                agrees = agrees and (expected is None or expected == size or not sizes.example(size - expected))
+        if agrees:
+            return ""
+        shape = ", ".join(str(self.size(stored)) for stored in meta["sizes"])
+        return f"netferry reads its result as {real.type}, but PyTorch recorded {dtype or 'another dtype'}[{shape}]"
+
+
+def _only_excludes_one(guard: ast.expr) -> bool:
+    """Export guards against sizes of 1 wherever it picks strides, which does not change any result."""
+    match guard:
+        case ast.Compare(_, [ast.NotEq() | ast.Gt()], [ast.Constant(1)]) | ast.Compare(ast.Constant(1), [ast.NotEq()]):
+            return True
+        case ast.Compare(_, [ast.GtE()], [ast.Constant(2)]) | ast.Compare(ast.Constant(2), [ast.LtE()]):
+            return True
+    return False

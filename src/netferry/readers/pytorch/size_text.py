@@ -1,0 +1,101 @@
+"""The expressions over sizes in an exported program: sympy's text for shapes, and Python's for guards.
+
+Both are parsed to a tree and computed with the Python ops. Nothing is passed to `eval`.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from netferry.errors import Decline
+from netferry.readers.pytorch.python_ops import TABLE
+
+_LONGEST_TEXT = 100_000
+_SPELLINGS = {
+    "aten::add": "Add",
+    "aten::sub": "Sub",
+    "aten::mul": "Mul Mult",
+    "aten::div": "Div Rational IntTrueDiv FloatTrueDiv",
+    "aten::floordiv": "FloorDiv CleanDiv",
+    "aten::remainder": "Mod PythonMod",
+    "aten::pow": "Pow PowByNatural FloatPow",
+    "aten::neg": "USub",
+    "aten::floor": "floor FloorToInt",
+    "aten::ceil": "ceil ceiling CeilToInt",
+    "aten::trunc": "trunc TruncToInt",
+    "aten::Int": "Integer int",
+    "aten::Float": "Float ToFloat sym_float float",
+    "aten::abs": "Abs abs",
+    "aten::positive": "Identity",
+    "aten::__not__": "Not",
+    "aten::eq": "Eq",
+    "aten::ne": "NotEq",
+    "aten::lt": "Lt",
+    "aten::le": "LtE",
+    "aten::gt": "Gt",
+    "aten::ge": "GtE",
+    "prim::min": "Min min sym_min",
+    "prim::max": "Max max sym_max",
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    spelling: TABLE[name] for name, spellings in _SPELLINGS.items() for spelling in spellings.split()
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def parse(text: str) -> ast.expr:
+    try:
+        if len(text) <= _LONGEST_TEXT:
+            return ast.parse(text, mode="eval").body
+    except (SyntaxError, MemoryError, RecursionError):
+        pass
+    raise Decline(f"the size {text[:80]!r} cannot be read")
+
+
+def symbol_name(tree: ast.AST) -> str | None:
+    """The symbol that the expression consists of, if it is nothing more."""
+    match tree:
+        case ast.Call(ast.Name("Symbol"), [ast.Constant(str(name))]) | ast.Name(name):
+            return name
+    return None
+
+
+def symbol_names(tree: ast.AST) -> set[str]:
+    if (name := symbol_name(tree)) is not None:
+        return {name}
+    parts = tree.args if isinstance(tree, ast.Call) else ast.iter_child_nodes(tree)
+    return {name for part in parts for name in symbol_names(part)}
+
+
+def compute(tree: ast.expr, known: Mapping[str, Any]) -> Any:
+    """`known` holds the symbols by name, and for guards each input size under the text that spells it."""
+    name = ast.unparse(tree) if isinstance(tree, ast.Subscript) else symbol_name(tree)
+    if name is not None and name in known:
+        return known[name]
+    match tree:
+        case ast.Constant(value) if isinstance(value, (int, float)):
+            return value
+        case ast.Call(ast.Name("Float"), [ast.Constant(str(digits))]):
+            return float(digits)
+        case ast.Call(ast.Name(function) | ast.Attribute(attr=function), operands) if name is None:
+            return _apply(function, operands, known)
+        case ast.BinOp(left, operator, right):
+            return _apply(type(operator).__name__, [left, right], known)
+        case ast.UnaryOp(unary, operand):
+            return _apply(type(unary).__name__, [operand], known)
+        case ast.Compare(left, relations, others):
+            steps = zip(relations, [left, *others], others)
+            return all(_apply(type(relation).__name__, pair, known) for relation, *pair in steps)
+        case ast.BoolOp(joint, operands):
+            return (all if isinstance(joint, ast.And) else any)(compute(operand, known) for operand in operands)
+    raise Decline(f"the size {ast.unparse(tree)[:80]} is unknown")
+
+
+def _apply(name: str, operands: list[ast.expr], known: Mapping[str, Any]) -> Any:
+    if name not in _FUNCTIONS:
+        raise Decline(f"the function {name} of sizes is unknown")
+    values = [compute(operand, known) for operand in operands]
+    return functools.reduce(_FUNCTIONS[name], values) if len(values) > 1 else _FUNCTIONS[name](*values)

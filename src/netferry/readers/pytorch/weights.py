@@ -1,0 +1,67 @@
+"""Stored tensors, as both file formats describe them, and their handles."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from netferry.formats.archive import Archive
+from netferry.ir import Tensor
+from netferry.readers.pytorch import aliasing, aten, views
+from netferry.readers.pytorch.aliasing import Cell, Handle
+from netferry.readers.pytorch.dispatch import Dispatcher
+from netferry.readers.pytorch.views import Layout
+
+_BFLOAT16 = 15
+# A complex ScalarType -> that of its parts
+COMPLEX_PARTS = {8: 5, 9: 6, 10: 7}
+
+
+class Stored(NamedTuple):
+    """A tensor in an archive's entry. `scalar_type` is None for a kind that cannot be read, such as a quantised one."""
+
+    archive: Archive
+    entry: str
+    scalar_type: int | None
+    layout: Layout
+
+
+class Weights:
+    """Gives each stored tensor one handle, so that tied weights stay tied."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._handles: dict[Stored, Handle] = {}
+        self._first_in_entry: dict[tuple[Archive, str], Cell] = {}
+
+    def handle(self, stored: Stored, name: str) -> Handle:
+        if stored not in self._handles:
+            self._handles[stored] = self._load(stored, name)
+        return self._handles[stored]
+
+    def _load(self, stored: Stored, name: str) -> Handle:
+        d, layout = self._dispatcher, stored.layout
+        if stored.scalar_type in COMPLEX_PARTS:
+            doubled, kind = tuple(2 * stride for stride in layout.strides), COMPLEX_PARTS[stored.scalar_type]
+            halves = [Layout(layout.shape, doubled, 2 * layout.offset + part) for part in (0, 1)]
+            value: Any = aten.Complex(*(d.b.const(_tensor(stored, kind, half)) for half in halves))
+        elif stored.scalar_type in aten.DTYPES or stored.scalar_type == _BFLOAT16:
+            value = d.b.const(_tensor(stored, stored.scalar_type, layout), name=name)
+        else:
+            return d.gap(f"the tensor {name!r} is quantised, sparse or of an unusual dtype; export the float model", [])
+        ordered = len(layout.shape) < 2 or layout.is_contiguous
+        first = self._first_in_entry.get((stored.archive, stored.entry))
+        if first is None:
+            handle = d.new(value, ordered)
+            self._first_in_entry[stored.archive, stored.entry] = handle.cell
+        else:
+            handle = d.maybe_view(first, views.SAME, value, ordered, aliasing.undecidable)
+        handle.cell.stored_layout = lambda: layout
+        if name:
+            d.external[handle.cell] = f"buffer {name!r}"
+        return handle
+
+
+def _tensor(stored: Stored, scalar_type: Any, layout: Layout) -> Tensor:
+    dtype = "bfloat16" if scalar_type == _BFLOAT16 else aten.DTYPES[scalar_type]
+    data = b"" if 0 in layout.shape else stored.archive.view(stored.entry)
+    return Tensor.over(data, dtype, layout.shape, stored.archive.file, layout.offset, layout.strides)
