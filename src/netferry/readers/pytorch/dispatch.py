@@ -18,6 +18,13 @@ from netferry.readers.pytorch.views import Layout, View
 
 _TOKEN = Type(np.dtype(np.float32), ())
 _UNKNOWN_OP = "netferry does not know this op"
+# What Python's ops become when a number is known only at run time, and so is held in a 0-d tensor.
+_ON_TENSORS = {
+    "aten::__not__": "aten::logical_not",
+    "aten::floordiv": "aten::floor_divide",
+    "prim::min": "aten::minimum",
+    "prim::max": "aten::maximum",
+}
 _CONTIGUOUS_FORMAT, _PRESERVE_FORMAT = 0, 1
 # The types that a file stores for a call's results; None for a result that is not a real tensor.
 ResultTypes = Callable[[], Sequence[Type | None]]
@@ -52,9 +59,19 @@ class Dispatcher(Memory):
                 return python_ops.TABLE[name](*args, **kwargs)
             except Decline as reason:
                 # Arithmetic that sizes cannot express can still be done on tensors.
-                if not (aten.knows(name) and all(isinstance(x, (int, float, Sym, Ratio)) for x in args)):
-                    return self.gap(str(reason), [])
+                if not (
+                    aten.knows(_ON_TENSORS.get(name, name))
+                    and all(isinstance(x, (int, float, Sym, Ratio)) for x in args)
+                ):
+                    # A container that should have changed is now wrong, so nothing after it can be trusted.
+                    cause = next((item for item in leaves(args[1:]) if isinstance(item, Handle)), None)
+                    return (
+                        self.lose(cause, str(reason))
+                        if isinstance(args[0], (list, dict))
+                        else self.gap(str(reason), [])
+                    )
                 args = [self.new(self.b.const(args[0])), *args[1:]]
+        name = _ON_TENSORS.get(name, name)
         pure = effects.pure_name(name)
         target = kwargs.pop("out", None) if pure == name else args[0]
         cells: list[Cell] = []
@@ -74,6 +91,21 @@ class Dispatcher(Memory):
     def gap(self, reason: str, operands: Sequence[Value], remedy: str = "") -> Handle:
         """The result of something that cannot be read, and whose type is unknown."""
         return self.new(Unknown(self.b.opaque(operands, [_TOKEN], reason, remedy)[0]))
+
+    def lose(self, cause: Any, reason: str, remedy: str = "") -> Handle:
+        """Give up following the program. A gap is added unless an earlier one is the `cause`."""
+        value = self.read(cause.cell) if isinstance(cause, Handle) else None
+        if not isinstance(value, Unknown):
+            value = self.gap(reason, [] if value is None else parts_of(value), remedy).cell.value
+        self.lost = value if self.lost is None else self.merged([self.lost, value])
+        return self.new(self.lost)
+
+    def give_up(self) -> bool:
+        """Make the model's result depend on every gap so far; false if there is none."""
+        tokens = [node.output for node in self.b.graph if node.op.name == "opaque"]
+        unknowns = [Unknown(token) for token in tokens if token.type == _TOKEN]
+        self.lost = self.merged(unknowns) if unknowns else None
+        return bool(unknowns)
 
     def merged(self, unknowns: Sequence[Unknown]) -> Unknown:
         token, *others = dict.fromkeys(unknown.token for unknown in unknowns)

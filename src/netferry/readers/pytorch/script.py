@@ -1,0 +1,152 @@
+"""TorchScript files (.pt), traced or scripted: giving `forward` its inputs, and running it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import InputError
+from netferry.formats.archive import Archive
+from netferry.ir import Graph
+from netferry.readers.pytorch import aten, pickles
+from netferry.readers.pytorch.script_code import Class, Function
+from netferry.readers.pytorch.script_expressions import Raised
+from netferry.readers.pytorch.script_objects import Object
+from netferry.readers.pytorch.script_statements import Interpreter
+from netferry.readers.pytorch.weights import Stored
+from netferry.readers.request import Declared, Request
+
+_NUMBERS = {"int": np.int64, "float": np.float32, "bool": np.bool_}
+
+
+def read_script(archive: Archive, request: Request) -> Graph:
+    interpreter = Interpreter(archive)
+    try:
+        root = interpreter.state.root()
+        forward = interpreter.state.code.method(root.definition, "forward") if root.definition else None
+        if forward is None:
+            raise InputError(f"the module in {archive.label} has no forward method. Export a module that has one.")
+        args = _arguments(interpreter, archive, forward, request)
+        if root.stored.get("training") is True:
+            interpreter.d.b.graph.notes.append("The module was saved in training mode; call eval() before exporting.")
+        results = _called_with_hooks(interpreter, root, forward, args)
+    except Raised as error:
+        raise InputError(
+            f"the model rejects these inputs at {interpreter.d.b.origin}: {str(error)[:500]}\nChange the --input."
+        ) from None
+    except (LookupError, TypeError, ValueError, AttributeError):
+        # Code that handles the results of an unknown op may fail on them; the gap is the thing to report.
+        if not interpreter.d.give_up():
+            raise
+        results = None
+    return interpreter.d.finish(results)
+
+
+def _called_with_hooks(interpreter: Interpreter, root: Object, forward: Function, args: list[Any]) -> Any:
+    """The code calls the hooks of inner modules, but leaves those of the outermost to its caller."""
+
+    def hooks(kind: str) -> list[str]:
+        assert isinstance(root.definition, Class)
+        names = interpreter.state.declared(root.definition, kind)
+        return [] if names is None else interpreter.evaluate(names)
+
+    for name in hooks("__forward_pre_hooks__"):
+        changed = interpreter.call_method(root, name, [tuple(args)], {})
+        args = args if changed is None else list(changed) if isinstance(changed, tuple) else [changed]
+    results = interpreter.run(forward, [root, *args])
+    for name in hooks("__forward_hooks__"):
+        changed = interpreter.call_method(root, name, [tuple(args), results], {})
+        results = results if changed is None else changed
+    return results
+
+
+def _arguments(interpreter: Interpreter, archive: Archive, forward: Function, request: Request) -> list[Any]:
+    """The arguments of `forward`, with the graph's inputs in their places."""
+    d, parameters = interpreter.d, forward.tree.args.args[1:]
+    examples = _traced_examples(archive)
+    if examples is not None and len(examples) == len(parameters):
+        plan = [_from_example(parameter.arg, example) for parameter, example in zip(parameters, examples)]
+    else:
+        plan = _from_signature(interpreter, forward, len(request.inputs))
+    declared = list(_declared_in(plan))
+    handles = iter(d.add_inputs(request.add_inputs(d.b.graph, declared, binding=False)))
+
+    def filled(item: Any) -> Any:
+        if isinstance(item, Declared):
+            return next(handles)
+        if isinstance(item, dict):
+            return {key: filled(part) for key, part in item.items()}
+        return type(item)(map(filled, item)) if isinstance(item, (list, tuple)) else item
+
+    return filled(plan)
+
+
+def _traced_examples(archive: Archive) -> Any:
+    if "traced_inputs.pkl" not in archive:
+        return None
+    return pickles.load(archive, "traced_inputs.pkl", "traced_inputs/").get("forward")
+
+
+def _from_example(name: str, example: Any) -> Any:
+    if isinstance(example, Stored):
+        dtype = aten.DTYPES.get(-1 if example.scalar_type is None else example.scalar_type)
+        if dtype is None or dtype.kind == "c":
+            raise InputError(f"input {name!r} is complex or of an unusual dtype. Export a model with real inputs.")
+        return Declared(name, dtype, example.layout.shape)
+    if isinstance(example, dict):
+        return {key: _from_example(f"{name}_{key}", part) for key, part in example.items()}
+    if isinstance(example, (list, tuple)):
+        return type(example)(_from_example(f"{name}_{index}", part) for index, part in enumerate(example))
+    return example
+
+
+def _from_signature(interpreter: Interpreter, forward: Function, given: int) -> list[Any]:
+    """Required tensors take inputs first. Spare ones go to a list, or else to the optional tensors in order."""
+    signature = forward.tree.args
+    defaults = dict(zip(reversed(signature.args), reversed(signature.defaults)))
+    spare = 0
+
+    def planned(name: str, annotation: Any, required: bool) -> Any:
+        nonlocal spare
+        match annotation:
+            case ast.Subscript(ast.Name("Optional"), inner):
+                plan = planned(name, inner, False) if spare > 0 and "Tensor" in ast.unparse(inner) else None
+                spare -= len(list(_declared_in(plan)))
+                return plan
+            case ast.Subscript(ast.Name("Tuple"), inner):
+                kinds = inner.elts if isinstance(inner, ast.Tuple) else [inner]
+                return tuple(planned(f"{name}_{index}", kind, required) for index, kind in enumerate(kinds))
+            case ast.Subscript(ast.Name("List"), ast.Name("Tensor")):
+                count = 1 + max(spare, 0) if required else spare
+                spare = 0 if required else spare
+                return [Declared(f"{name}_{index}") for index in range(count)]
+            case ast.Name("Tensor"):
+                return Declared(name)
+            case ast.Name(kind) if kind in _NUMBERS:
+                return Declared(name, _NUMBERS[kind], ())
+        raise InputError(
+            f"the argument {name!r} of forward has the type {ast.unparse(annotation)}, which --input cannot give. "
+            "Give it a default value, or trace the model with an example."
+        )
+
+    def whole_plan() -> list[Any]:
+        return [
+            interpreter.evaluate(defaults[p])
+            if p in defaults and (spare <= 0 or "Tensor" not in ast.unparse(p.annotation or p))
+            else planned(p.arg, p.annotation, True)
+            for p in signature.args[1:]
+        ]
+
+    spare = given - len(list(_declared_in(whole_plan())))
+    return whole_plan()
+
+
+def _declared_in(plan: Any) -> Iterator[Declared]:
+    if isinstance(plan, Declared):
+        yield plan
+    elif isinstance(plan, (list, tuple, dict)):
+        for part in plan.values() if isinstance(plan, dict) else plan:
+            yield from _declared_in(part)

@@ -1,0 +1,156 @@
+"""The values of a TorchScript program that are not tensors or Python's own, and what it may ask about a tensor."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from netferry.errors import Decline
+from netferry.ir import Sym, Value
+from netferry.ir.ratio import Ratio
+from netferry.ops import known
+from netferry.readers.pytorch import aten, python_ops
+from netferry.readers.pytorch.aliasing import Handle, Unknown
+from netferry.readers.pytorch.dispatch import Dispatcher
+from netferry.readers.pytorch.script_code import Class
+from netferry.readers.pytorch.views import Layout
+
+_COMPLEX_OF = {5: 8, 6: 9, 7: 10}
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
+    "Tensor": (Handle,),
+    "int": (int, Sym),
+    "float": (float, Ratio),
+    "number": (int, Sym, float, Ratio),
+    "bool": (bool,),
+    "str": (str,),
+    "NoneType": (type(None),),
+    "Device": (python_ops.Device,),
+    "list": (list,),
+    "tuple": (tuple, python_ops.Record),
+    "dict": (dict,),
+}
+
+
+class Object:
+    """A module, or an instance of another scripted class. `stored` holds the attributes not yet read."""
+
+    __slots__ = ("attributes", "definition", "path", "stored")
+
+    def __init__(self, definition: Class | None, path: str = "", stored: dict[str, Any] | None = None) -> None:
+        self.definition, self.path, self.stored = definition, path, stored or {}
+        self.attributes: dict[str, Any] = {}
+
+
+class Name(NamedTuple):
+    """A dotted name that does not stand for a value, such as an op, a function or a class."""
+
+    text: str
+
+
+def is_instance(item: Any, annotation: ast.expr) -> bool:
+    match annotation:
+        case ast.Tuple(options):
+            return any(is_instance(item, option) for option in options)
+        case ast.Subscript(ast.Name("Optional"), inner):
+            return item is None or is_instance(item, inner)
+        case ast.Subscript(ast.Name("Union"), inner):
+            return is_instance(item, inner)
+        case ast.Subscript(ast.Name("List"), inner):
+            return isinstance(item, list) and all(is_instance(part, inner) for part in item)
+        case ast.Subscript(ast.Name("Tuple"), inner):
+            kinds = inner.elts if isinstance(inner, ast.Tuple) else [inner]
+            return isinstance(item, tuple) and len(item) == len(kinds) and all(map(is_instance, item, kinds))
+        case ast.Subscript(ast.Name("Dict"), ast.Tuple([key, value])):
+            return isinstance(item, dict) and all(
+                is_instance(k, key) and is_instance(v, value) for k, v in item.items()
+            )
+        case ast.Name(name) if name in _PYTHON_TYPES:
+            return type(item) in _PYTHON_TYPES[name]
+        case ast.Attribute(attr=name) if isinstance(item, Object) and item.definition:
+            return item.definition.name == name
+    raise Decline(f"the test for the type {ast.unparse(annotation)} is not supported")
+
+
+def query(d: Dispatcher, name: str, args: list[Any]) -> Any:
+    """Answer one of `QUERIES`."""
+    value = d.read(args[0].cell)
+    return d.new(value) if isinstance(value, Unknown) else QUERIES[name](d, *args)
+
+
+def _scalar_type(d: Dispatcher, x: Handle) -> int:
+    value = d.read(x.cell)
+    dtype = value.real.dtype if isinstance(value, aten.Complex) else value.dtype
+    code = min(code for code, other in aten.DTYPES.items() if other == dtype)
+    return _COMPLEX_OF[code] if isinstance(value, aten.Complex) else code
+
+
+def _layout(d: Dispatcher, x: Handle) -> Layout:
+    layout = d.layout(x.cell)
+    if layout is None or any(isinstance(size, Sym) for size in d.call("aten::size", [x], {})):
+        raise Decline("it asks for the strides of a tensor, which are not known")
+    return layout
+
+
+def _strides(d: Dispatcher, x: Handle, dim: int | None = None) -> Any:
+    return list(_layout(d, x).strides) if dim is None else _layout(d, x).strides[dim]
+
+
+def _is_contiguous(d: Dispatcher, x: Handle) -> bool:
+    layout = d.layout(x.cell)
+    if layout is None:
+        raise Decline("it asks for the strides of a tensor, which are not known")
+    return layout.is_contiguous
+
+
+def _number(conversion: str) -> Callable[[Dispatcher, Handle], Any]:
+    """A one-element tensor as a Python number. One that needs running becomes a size, or stays a 0-d tensor."""
+
+    def convert(d: Dispatcher, x: Handle) -> Any:
+        value = d.read(x.cell)
+        if not isinstance(value, Value):
+            raise Decline("it turns a complex tensor into a number")
+        if (elements := known(value)) is not None:
+            return python_ops.TABLE[conversion](elements.item())
+        value = d.b.reshape(value, ())
+        if conversion == "aten::Int" or (conversion == "aten::ScalarImplicit" and value.dtype.kind in "iu"):
+            return d.b.as_sizes(d.b.cast(value, "int64"))[0]
+        if conversion == "aten::Bool":
+            return d.new(d.b.cast(value, bool))
+        return d.new(value if value.dtype.kind == "f" else d.b.cast(value, "float32"))
+
+    return convert
+
+
+def _to_list(d: Dispatcher, x: Handle, *_: Any) -> Any:
+    if not d.call("aten::dim", [x], {}):
+        return _number("aten::ScalarImplicit")(d, x)
+    return [_to_list(d, row) for row in d.call("aten::unbind", [x, 0], {})]
+
+
+def _false(d: Dispatcher, x: Handle) -> bool:
+    return False
+
+
+QUERIES: dict[str, Callable[..., Any]] = {
+    **{f"prim::is_{kind}": _false for kind in "cuda nested sparse sparse_csr quantized mkldnn meta mps xpu".split()},
+    **{f"aten::{name}": _number(f"aten::{name}") for name in ("Int", "Float", "Bool", "ScalarImplicit")},
+    "aten::IntImplicit": _number("aten::Int"),
+    "aten::FloatImplicit": _number("aten::Float"),
+    "aten::item": _number("aten::ScalarImplicit"),
+    "aten::len": lambda d, x: d.call("aten::size", [x, 0], {}),
+    "aten::list": lambda d, x: d.call("aten::unbind", [x, 0], {}),
+    "aten::stride": _strides,
+    "aten::is_contiguous": _is_contiguous,
+    "aten::storage_offset": lambda d, x: _layout(d, x).offset,
+    "aten::get_device": lambda d, x: -1,
+    "prim::shape": lambda d, x: d.call("aten::size", [x], {}),
+    "prim::dtype": _scalar_type,
+    "prim::device": lambda d, x: python_ops.Device("cpu"),
+    "prim::layout": lambda d, x: 0,
+    "prim::is_cpu": lambda d, x: True,
+    "prim::requires_grad": _false,
+    "prim::data": lambda d, x: d.call("aten::detach", [x], {}),
+    "prim::abs": lambda d, x: d.call("aten::abs", [x], {}),
+    "prim::tolist": _to_list,
+}

@@ -1,0 +1,158 @@
+"""Partial evaluation of TorchScript's statements. Shapes and constants decide each branch, and loops are unrolled."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from netferry import limits
+from netferry.errors import Decline
+from netferry.formats.archive import Archive
+from netferry.ir import Sym, Value, facts
+from netferry.readers.pytorch.aliasing import Handle
+from netferry.readers.pytorch.script_code import Function
+from netferry.readers.pytorch.script_expressions import Evaluator, Frame, Raised, is_unknown
+from netferry.readers.pytorch.script_objects import Object
+
+_MOST_STATEMENTS = 5 * limits.NODES
+
+
+class Interpreter(Evaluator):
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(archive)
+        self._depth = self._statements = 0
+        self.frame = Frame(None, {}, ())  # type: ignore[arg-type]
+
+    def run(self, function: Function, args: list[Any], kwargs: dict[str, Any] | None = None) -> Any:
+        signature, modules = function.tree.args, self.frame.modules
+        variables = {parameter.arg: item for parameter, item in zip(signature.args, args)}
+        if len(args) < len(signature.args):
+            for parameter, default in zip(reversed(signature.args), reversed(signature.defaults)):
+                variables.setdefault(parameter.arg, self.evaluate(default))
+            variables.update(kwargs or {})
+        owner = variables.get("self")
+        if type(owner) is Object and owner.definition and owner.definition.base == "Module":
+            if not modules or modules[-1][0] != owner.path:
+                modules = (*modules, (owner.path, owner.definition.name))
+        outer, self.frame = self.frame, Frame(function, variables, modules)
+        self._depth += 1
+        limits.check("the depth of calls", self._depth, limits.NESTING)
+        try:
+            # The printer leaves one `return`, at the end.
+            *body, last = function.tree.body
+            self._execute(body if isinstance(last, ast.Return) else function.tree.body)
+            return self.evaluate(last.value) if isinstance(last, ast.Return) and last.value else None
+        finally:
+            self.frame, self._depth = outer, self._depth - 1
+
+    def _execute(self, statements: Sequence[ast.stmt]) -> None:
+        self._statements += len(statements) + 1
+        limits.check("the number of statements run", self._statements, _MOST_STATEMENTS)
+        for statement in statements:
+            if type(statement) is ast.Assign:
+                self._assign(statement.targets[0], self.evaluate(statement.value))
+                continue
+            match statement:
+                case ast.Expr(value):
+                    self.evaluate(value)
+                case ast.AnnAssign(target, _, value) if value is not None:
+                    self._assign(target, self.evaluate(value))
+                case ast.If():
+                    self._branch(statement)
+                case ast.For():
+                    self._count(statement)
+                case ast.While():
+                    self._repeat(statement)
+                case ast.With():
+                    self._with(statement)
+                case ast.Delete([ast.Subscript(items, key)]):
+                    self.operate("aten::Delete", [self.evaluate(items), self.evaluate(key)], {}, statement)
+                case ast.Pass() | ast.Delete():
+                    pass
+                case _:
+                    self.lose(None, statement, type(statement).__name__, "this kind of statement is not supported")
+
+    def _assign(self, target: ast.expr, item: Any) -> None:
+        if type(target) is ast.Name:
+            self.frame.variables[target.id] = item
+            if self._depth == 1 and type(item) is Handle and target.id[0] != "_":
+                value = item.cell.value
+                if type(value) is Value and value.producer is not None and not value.name:
+                    value.name = target.id
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            parts = [item] * len(target.elts) if is_unknown(item) else list(item)
+            while len(parts) < len(target.elts):
+                parts.append(self.d.gap("netferry does not compute this result", []))
+            for inner, part in zip(target.elts, parts, strict=True):
+                self._assign(inner, part)
+        elif isinstance(target, ast.Attribute):
+            self.evaluate(target.value).attributes[target.attr] = item
+        elif isinstance(target, ast.Subscript):
+            self.operate(
+                "aten::_set_item", [self.evaluate(target.value), self.evaluate(target.slice), item], {}, target
+            )
+
+    def _branch(self, node: ast.If) -> None:
+        condition = self.evaluate(node.test)
+        if isinstance(condition, Handle):
+            # An assertion on values that are not known yet: valid inputs pass it.
+            for failing, passing in ((node.body, node.orelse), (node.orelse, node.body)):
+                if any(map(_raises, failing)):
+                    return self._execute(passing)
+        taken = self.decided(condition, node, "prim::If")
+        if taken is None:
+            self._survey(node.body)
+            self._survey(node.orelse)
+        else:
+            self._execute(node.body if taken else node.orelse)
+
+    def _count(self, node: ast.For) -> None:
+        count = self.evaluate(node.iter.args[0])  # type: ignore[attr-defined]
+        try:
+            if isinstance(count, Handle):
+                raise Decline("its number of iterations depends on the values in a tensor")
+            if isinstance(count, Sym):
+                facts.fixed(count, "the number of iterations of a loop")
+            if count > limits.UNROLLED_STEPS:
+                raise Decline(f"it has more than {limits.UNROLLED_STEPS:,} iterations")
+        except Decline as reason:
+            self._assign(node.target, self.lose(count, node, "prim::Loop", str(reason)))
+            return self._survey(node.body)
+        for index in range(count):
+            self._assign(node.target, index)
+            self._execute(node.body)
+
+    def _repeat(self, node: ast.While) -> None:
+        for _ in range(limits.UNROLLED_STEPS):
+            going = self.decided(self.evaluate(node.test), node, "prim::Loop")
+            if not going:
+                return self._survey(node.body) if going is None else None
+            self._execute(node.body)
+        self.lose(None, node, "prim::Loop", f"it has more than {limits.UNROLLED_STEPS:,} iterations")
+
+    def _with(self, node: ast.With) -> None:
+        manager = self.evaluate(node.items[0].context_expr)
+        entered = self.call_method(manager, "__enter__", [], {})
+        if node.items[0].optional_vars is not None:
+            self._assign(node.items[0].optional_vars, entered)
+        self._execute(node.body)
+        self.call_method(manager, "__exit__", [None, None, None], {})
+
+    def _survey(self, statements: Sequence[ast.stmt]) -> None:
+        """Go through code that may or may not run, only to find the unknown ops in it."""
+        try:
+            self._execute(statements)
+        except (Raised, LookupError, TypeError, ValueError, AttributeError):
+            pass
+        for statement in statements:
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                    self.frame.variables[node.id] = self.d.new(self.d.lost)
+
+
+def _raises(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Expr(ast.Call(ast.Attribute(attr="RaiseException"))):
+            return True
+    return False
