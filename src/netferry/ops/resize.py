@@ -59,7 +59,7 @@ class Resize(Op):
             if a.mode == "nearest":
                 x = b.take(x, nearest_indices(b, a, size, count, scale), axis)
             elif a.antialias or a.exclude_outside or (sizes.is_static((size, count)) and size * count <= 1 << 16):  # type: ignore[operator]
-                matrix = b.cast(_matrix(b, a, _positions(b, a, count, step), step, size), x.dtype)
+                matrix = b.cast(weight_matrix(b, a, _positions(b, a, count, step), step, size), x.dtype)
                 x = b.move(b.linear(b.move(x, axis, -1), matrix), -1, axis)
             else:
                 positions = _positions(b, a, count, step)
@@ -107,7 +107,7 @@ def cubic_weight(b: Builder, distance: Value, a: float) -> Value:
     return b.add(inner, b.mul(b.sub(b.mul(b.add(b.mul(b.sub(far, 5), far), 8), far), 4), a))
 
 
-def _matrix(b: Builder, a: Attrs, positions: Value, step: Value, size: Size) -> Value:
+def weight_matrix(b: Builder, a: Attrs, positions: Value, step: Value, size: Size) -> Value:
     """The (output, input) weights of one axis."""
     width: Any = b.maximum(step, 1) if a.antialias else b.const(1, _SINGLE)
     margin = 0

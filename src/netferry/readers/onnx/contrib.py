@@ -1,0 +1,135 @@
+"""The com.microsoft ops that onnxruntime's optimiser and quantiser most often leave in a model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Value
+from netferry.ops import Builder
+from netferry.ops.compose.matrices import matmul
+from netferry.readers.onnx.attention import default_scale, merge_heads, split_heads
+from netferry.readers.onnx.elementwise import scaled, swish
+from netferry.readers.onnx.importer import Call, imports
+from netferry.readers.onnx.quantization import dynamic_quantize, integer_matmul
+from netferry.readers.onnx.windows import conv
+
+_FUSED_ACTIVATIONS = {
+    "Relu": "relu",
+    "Tanh": "tanh",
+    "Sigmoid": "sigmoid",
+    "LeakyRelu": "leaky_relu",
+    "Clip": "clip",
+    "HardSigmoid": "hardsigmoid",
+}
+
+
+def _contrib(*names: str) -> Any:
+    return imports(*(f"com.microsoft::{name}" for name in names))
+
+
+def _plus(b: Builder, x: Value, term: Value | None) -> Value:
+    return x if term is None else b.add(x, term)
+
+
+def _refuse(**operands: Any) -> None:
+    for name, value in operands.items():
+        if value:
+            raise Decline(f"its {name} input is not supported")
+
+
+@_contrib("Gelu", "BiasGelu", "FastGelu")
+def _gelu(b: Builder, n: Call, x: Value, bias: Value | None = None) -> Value:
+    return b.gelu(_plus(b, x, bias), n.op.endswith("FastGelu"))
+
+
+@_contrib("QuickGelu")
+def _quick_gelu(b: Builder, n: Call, x: Value) -> Value:
+    return swish(b, x, n.get("alpha", 1.702))
+
+
+@_contrib("FusedConv")
+def _fused_conv(b: Builder, n: Call, x: Value, w: Value, bias: Any = None, residual: Any = None) -> Value:
+    activation = getattr(b, n.choice("activation", _FUSED_ACTIVATIONS))
+    return activation(_plus(b, conv(b, n, x, w, bias), residual), *n.get("activation_params", ()))
+
+
+@_contrib("FusedMatMul")
+def _fused_matmul(b: Builder, n: Call, x: Value, y: Value) -> Value:
+    n.only("transBatchA", 0)
+    n.only("transBatchB", 0)
+    x, y = (b.swap(v) if n.get(name, 0) and v.rank > 1 else v for v, name in ((x, "transA"), (y, "transB")))
+    return scaled(b, matmul(b, x, y), n.get("alpha", 1.0))
+
+
+@_contrib("MatMulIntegerToFloat")
+def _integer_matmul(b: Builder, n: Call, x: Value, y: Value, x_scale: Value, y_scale: Value, *optional: Any) -> Value:
+    x_zero, y_zero, bias = (*optional, None, None, None)[:3]
+    total = b.cast(integer_matmul(b, n, x, y, x_zero, y_zero), x_scale.dtype)
+    return _plus(b, b.mul(total, b.mul(x_scale, y_scale)), bias)
+
+
+@_contrib("DynamicQuantizeMatMul")
+def _dynamic_matmul(b: Builder, n: Call, x: Value, y: Value, y_scale: Value, *optional: Any) -> Value:
+    quantized, scale, zero = dynamic_quantize(b, n, x)
+    return _integer_matmul(b, n, quantized, y, scale, y_scale, zero, *optional)
+
+
+@_contrib("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def _skip_norm(b: Builder, n: Call, x: Value, skip: Value, weight: Value, *optional: Any) -> tuple[Any, ...]:
+    if n.wants(1) or n.wants(2):
+        raise Decline("its mean and variance outputs are not supported")
+    is_rms, eps = "Simplified" in n.op, n.get("epsilon", 1e-12)
+    shift, bias = (*([None] if is_rms else []), *optional, None, None)[:2]
+    total = b.add(_plus(b, x, bias), skip)
+    y = b.rms_norm(total, weight, eps=eps) if is_rms else b.layer_norm(total, weight, shift, eps=eps)
+    return y, None, None, total
+
+
+@_contrib("EmbedLayerNormalization")
+def _embed_norm(b: Builder, n: Call, ids: Value, *operands: Any) -> tuple[Value, ...]:
+    segments, words, places, kinds, weight, bias, mask, positions = (*operands, None, None)[:8]
+    n.ignore("mask_index_type")  # It only says whether the second output is used.
+    total = b.add(b.take(words, ids), b.take(places, positions or b.iota(ids.shape[1])))
+    total = _plus(b, total, segments and b.take(kinds, segments))
+    lengths = b.reduce_sum(b.cast(b.eq(mask, 1), np.int32), [1]) if mask else b.full(ids.shape[:1], 0, np.int32)
+    return b.layer_norm(total, weight, bias, eps=n.get("epsilon", 1e-12)), lengths, total
+
+
+@_contrib("Attention")
+def _packed_attention(b: Builder, n: Call, x: Value, w: Value, *optional: Any) -> Value:
+    bias, mask, past, extra, *others = (*optional, *[None] * 4)
+    _refuse(past=past or any(others))
+    widths = n.get("qkv_hidden_sizes") or [w.shape[1] // 3] * 3
+    weights, biases = b.split(b.swap(w), 0, widths), b.split(bias, 0, widths) if bias else [None] * 3
+    return _attend(b, n, [b.linear(x, *pair) for pair in zip(weights, biases)], mask, extra)
+
+
+@_contrib("MultiHeadAttention")
+def _multi_head_attention(b: Builder, n: Call, *operands: Any) -> Value:
+    q, k, v, bias, mask, extra, *others = (*operands, *[None] * 5)
+    _refuse(past=any(others))
+    if any(x is None or x.rank != 3 for x in (q, k, v)):
+        raise Decline("only separate 3-D queries, keys and values are supported")
+    biases = b.split(bias, 0, [x.shape[2] for x in (q, k, v)]) if bias else [None] * 3
+    return _attend(b, n, [_plus(b, *pair) for pair in zip((q, k, v), biases)], mask, extra)
+
+
+def _attend(b: Builder, n: Call, projected: list[Value], mask: Value | None, extra: Value | None) -> Value:
+    n.only("do_rotary", 0)
+    n.only("past_present_share_buffer", 0)
+    q, k, v = (split_heads(b, x, n["num_heads"]) for x in projected)
+    fill, causal = n.get("mask_filter_value", -10000.0), n.get("unidirectional", 0)
+    if causal and q.shape[2] != k.shape[2]:
+        raise Decline("unidirectional cross attention is not supported")
+    if mask is not None:
+        if mask.rank == 1 and mask.shape[0] == q.shape[0]:
+            visible = b.lt(b.iota(k.shape[2], mask.dtype), b.align(mask, 0, 4))
+        elif mask.rank in (2, 3):
+            visible = b.gt(b.unsqueeze(mask, *range(1, 5 - mask.rank)), 0)
+        else:
+            raise Decline(f"a mask of shape {list(mask.shape)} is not supported")
+        extra = _plus(b, b.where(visible, b.const(0, q.dtype), fill), extra)
+    return merge_heads(b, b.attention(q, k, v, extra, n.get("scale") or default_scale(q), causal))

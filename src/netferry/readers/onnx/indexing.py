@@ -1,0 +1,136 @@
+"""Gathers, scatters and selections."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Size, Value, facts, sizes
+from netferry.ops import Builder, known
+from netferry.ops.indexing import wrapped
+from netferry.readers.onnx.importer import Call, constant, imports
+from netferry.readers.onnx.live import INDEX
+
+_COMBINE = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+
+
+def _as_slice(indices: Value, size: Size) -> tuple[int, int, int] | None:
+    """(start, stop, step), if the indices are constant and rise evenly: exporters spell slices that way."""
+    if indices.const is None or not indices.const.size:
+        return None
+    places = indices.const.array().reshape(-1).astype(INDEX)
+    start, step = int(places[0]), int(places[1] - places[0]) if len(places) > 1 else 1
+    even = start >= 0 and step > 0 and (np.diff(places) == step).all()
+    return (start, int(places[-1]) + 1, step) if even and facts.holds(int(places[-1]), "<", size) else None
+
+
+@imports("Gather")
+def _gather(b: Builder, n: Call, x: Value, indices: Value) -> Value:
+    axis = b.axis(n.get("axis", 0), x.rank)
+    items = known(indices) if sizes.product(indices.shape) == 1 else None
+    if items is not None and sizes.example(items.item()) is not None:
+        return b.unsqueeze(b.select(x, axis, items.item()), *range(axis, axis + indices.rank))
+    if span := _as_slice(indices, x.shape[axis]):
+        return b.unflatten(b.slice(x, axis, *span), axis, indices.shape)
+    return b.take(x, indices, axis)
+
+
+@imports("GatherElements")
+def _gather_elements(b: Builder, n: Call, x: Value, indices: Value) -> Value:
+    return b.gather_elements(x, indices, n.get("axis", 0))
+
+
+@imports("GatherND")
+def _gather_nd(b: Builder, n: Call, x: Value, indices: Value) -> Value:
+    column = (*indices.shape[:-1], 1)
+    batch = [b.expand(b.positions(column, axis), column) for axis in range(n.get("batch_dims", 0))]
+    return b.gather_nd(x, b.concat([*batch, b.cast(indices, INDEX)], -1))
+
+
+@imports("Scatter", "ScatterElements")
+def _scatter_elements(b: Builder, n: Call, x: Value, indices: Value, updates: Value) -> Value:
+    return b.scatter_elements(x, indices, updates, n.get("axis", 0), n.choice("reduction", _COMBINE))
+
+
+@imports("ScatterND")
+def _scatter_nd(b: Builder, n: Call, x: Value, indices: Value, updates: Value) -> Value:
+    combine = n.choice("reduction", _COMBINE)
+    if indices.shape[-1] == 0:
+        rows = b.scatter_nd(b.unsqueeze(x, 0), b.full((*indices.shape[:-1], 1), 0, INDEX), updates, combine)
+        return b.squeeze(rows, 0)
+    if combine == "replace" and indices.shape[-1] == 1 and (span := _as_slice(indices, x.shape[0])):
+        return b.slice_update(x, b.reshape(updates, (sizes.product(indices.shape), *x.shape[1:])), 0, *span)
+    return b.scatter_nd(x, indices, updates, combine)
+
+
+@imports("TensorScatter")
+def _tensor_scatter(b: Builder, n: Call, cache: Value, update: Value, starts: Value | None = None) -> Value:
+    axis, circular = b.axis(n.get("axis", -2), cache.rank), n.choice("mode", {"linear": False, "circular": True})
+    places = b.positions(update.shape, axis)
+    places = places if starts is None else b.add(places, b.align(starts, 0, cache.rank))
+    places = b.mod(places, cache.shape[axis]) if circular else places
+    return b.scatter_elements(cache, b.expand(places, update.shape), update, axis)
+
+
+@imports("NonZero")
+def _nonzero(b: Builder, n: Call, x: Value) -> Value:
+    return b.swap(b.nonzero(b.cast(x, bool)))
+
+
+@imports("Compress")
+def _compress(b: Builder, n: Call, x: Value, condition: Value) -> Value:
+    places, axis = b.flatten(b.nonzero(condition)), n.get("axis")
+    return b.take(b.flatten(x), places) if axis is None else b.take(x, places, axis)
+
+
+@imports("OneHot")
+def _one_hot(b: Builder, n: Call, indices: Value, depth: Value, values: Value) -> Value:
+    axis, (count,) = b.axis(n.get("axis", -1), indices.rank + 1), n.sizes(depth, 1)
+    hot = b.eq(b.unsqueeze(wrapped(b, indices, count), axis), b.align(b.iota(count), axis, indices.rank + 1))
+    off, on = b.unstack(values, 0)
+    return b.where(hot, on, off)
+
+
+@imports("ReverseSequence")
+def _reverse_sequence(b: Builder, n: Call, x: Value, lengths: Value) -> Value:
+    time, lengths = n.get("time_axis", 0), b.align(lengths, n.get("batch_axis", 1), x.rank)
+    steps = b.positions(x.shape, time)
+    places = b.where(b.lt(steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
+    return b.gather_elements(x, b.expand(places, x.shape), time)
+
+
+@imports("TopK")
+def _topk(b: Builder, n: Call, x: Value, k: Value | None = None) -> tuple[Value, ...]:
+    n.ignore("sorted")  # Unsorted means any order, so sorted will do.
+    return tuple(b.topk(x, n["k"] if k is None else n.sizes(k)[0], n.get("axis", -1), n.get("largest", 1)))
+
+
+@imports("NonMaxSuppression")
+def _nms(b: Builder, n: Call, boxes: Value, scores: Value, *settings: Any) -> Value:
+    names = ("max_output_boxes_per_class", "iou_threshold", "score_threshold")
+    most, overlap, score = (
+        None if value is None else constant(value, name)[0] for name, value in itertools.zip_longest(names, settings)
+    )
+    if n.choice("center_point_box", {0: False, 1: True}):
+        center, extent = b.split(boxes, -1, [2, 2])
+        half = b.mul(extent, 0.5)
+        boxes = b.concat([b.sub(center, half), b.add(center, half)], -1)
+    return b.nms(boxes, scores, overlap or 0.0, score, max(most or 0, 0))
+
+
+@imports("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def _loss(b: Builder, n: Call, x: Value, labels: Value, weights: Value | None = None) -> tuple[Value, Value]:
+    x = b.log_softmax(x, 1) if n.op == "SoftmaxCrossEntropyLoss" else x
+    ignored, reduction = n.get("ignore_index"), n.get("reduction", "mean")
+    counted = b.full(labels.shape, True, bool) if ignored is None else b.ne(b.cast(labels, INDEX), ignored)
+    labels = b.where(counted, labels, 0)
+    weight = b.cast(counted, x.dtype) if weights is None else b.where(counted, b.take(weights, labels), 0)
+    picked = b.squeeze(b.gather_elements(x, b.unsqueeze(labels, 1), 1), 1)
+    loss, everything = b.mul(b.where(counted, b.neg(picked), 0), weight), range(labels.rank)
+    if reduction not in ("none", "sum", "mean"):
+        raise Decline(f"reduction={reduction!r} is not supported")
+    loss = loss if reduction == "none" else b.reduce_sum(loss, everything)
+    return b.div(loss, b.reduce_sum(weight, everything)) if reduction == "mean" else loss, x

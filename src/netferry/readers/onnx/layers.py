@@ -1,0 +1,102 @@
+"""Matrix products and normalisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from netferry.errors import Decline
+from netferry.ir import Value
+from netferry.ops import Builder
+from netferry.ops.compose import matrices
+from netferry.ops.compose.statistics import variance, vector_norm
+from netferry.readers.onnx.elementwise import floating, scaled, widened
+from netferry.readers.onnx.importer import Call, imports
+
+
+@imports("MatMul")
+def _matmul(b: Builder, n: Call, x: Value, y: Value) -> Value:
+    return matrices.matmul(b, x, y)
+
+
+@imports("Gemm")
+def _gemm(b: Builder, n: Call, x: Value, w: Value, c: Value | None = None) -> Value:
+    alpha, beta, dtype = n.get("alpha", 1.0), n.get("beta", 1.0), x.dtype
+    x, w = b.swap(x) if n.get("transA", 0) and x.rank > 1 else x, w if n.get("transB", 0) else b.swap(w)
+    c = c if beta else None
+    if alpha == beta == 1 and w.const is not None and (c is None or c.shape == w.shape[:1]):
+        return b.linear(x, w, c)
+    y = matrices.matmul(b, x, b.swap(w))
+    if dtype.kind != "f" and (alpha % 1 or beta % 1):
+        y, c = floating(b, y), c and floating(b, c)
+    y = scaled(b, y, alpha)
+    return b.cast(y if c is None else b.add(y, scaled(b, c, beta)), dtype)
+
+
+@imports("Einsum")
+def _einsum(b: Builder, n: Call, *operands: Value) -> Value:
+    from netferry.ops.compose.einsum import einsum
+
+    return einsum(b, n["equation"], operands)
+
+
+@imports("BatchNormalization")
+def _batch_norm(b: Builder, n: Call, x: Value, weight: Value, bias: Value, mean: Value, var: Value) -> Value:
+    n.ignore("momentum")
+    n.only("spatial", 1)
+    if n.get("training_mode", 0) or any(n.outputs[1:]):
+        raise Decline("it is in training mode; export the model in eval mode")
+    vectors = [b.cast(value, x.dtype) for value in (mean, var, weight, bias)]
+    rows = b.unsqueeze(x, 1) if x.rank == 1 else x
+    return b.reshape(b.batch_norm(rows, *vectors, eps=n.get("epsilon", 1e-5)), x.shape)
+
+
+def _check_stash(n: Call) -> None:
+    """The norms always take their statistics in float32 or better."""
+    n.choice("stash_type", dict.fromkeys((1, 0, 10, 11, 16)))
+
+
+@imports("InstanceNormalization", "GroupNormalization")
+def _group_norm(b: Builder, n: Call, x: Value, *affine: Value) -> Value:
+    _check_stash(n)
+    groups = n["num_groups"] if n.op == "GroupNormalization" else affine[0].shape[0]
+    if n.op == "GroupNormalization" and affine[0].shape[0] != x.shape[1]:
+        # Opset 18 has one number for each group.
+        affine = tuple(b.flatten(b.expand(b.unsqueeze(v, 1), [x.shape[1] // groups])) for v in affine)
+    return b.group_norm(x, *affine, groups=groups, eps=n.get("epsilon", 1e-5))
+
+
+@imports("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def layer_norm(b: Builder, n: Call, x: Value, weight: Value, bias: Value | None = None) -> tuple[Value, ...]:
+    _check_stash(n)
+    axis, eps, centers = b.axis(n.get("axis", -1), x.rank), n.get("epsilon", 1e-5), n.op == "LayerNormalization"
+    norm, shape = b.layer_norm if centers else b.rms_norm, x.shape[axis:]
+    affine = [weight] if bias is None else [weight, bias]
+    if weight.dtype == x.dtype and all(value.rank <= len(shape) for value in affine):
+        y = norm(x, *(b.expand(value, shape) for value in affine), axis=axis, eps=eps)
+    else:
+        y = b.mul(b.cast(norm(x, axis=axis, eps=eps), weight.dtype), weight)
+        y = y if bias is None else b.add(y, bias)
+    if not centers or not any(n.outputs[1:]):
+        return (y,)
+    x, axes = b.cast(x, "float32"), range(axis, x.rank)
+    n.only("stash_type", 1)
+    return y, b.reduce_mean(x, axes, True), b.rsqrt(b.add(variance(b, x, axes, True), eps))
+
+
+@imports("MeanVarianceNormalization")
+def _mean_variance_norm(b: Builder, n: Call, x: Value) -> Value:
+    axes, real = n.get("axes", (0, 2, 3)) or range(x.rank), widened(b, x)
+    deviation = b.add(b.sqrt(variance(b, real, axes, True)), n.get("epsilon", 1e-9))
+    return b.cast(b.div(b.sub(real, b.reduce_mean(real, axes, True)), deviation), x.dtype)
+
+
+@imports("LpNormalization")
+def _lp_norm(b: Builder, n: Call, x: Value) -> Any:
+    real = widened(b, x)
+    norm = vector_norm(b, real, n.choice("p", {2: 2, 1: 1}), [n.get("axis", -1)], True)
+    return b.cast(b.div(real, b.where(b.eq(norm, 0), 1, norm)), x.dtype)
+
+
+@imports("LRN")
+def _lrn(b: Builder, n: Call, x: Value) -> Value:
+    return b.lrn(x, n["size"], (n["size"] - 1) // 2, n.get("alpha", 1e-4), n.get("beta", 0.75), n.get("bias", 1.0))

@@ -1,0 +1,158 @@
+"""Resize and Upsample: one `resize` node where that is exact, else a gather or a matrix for each axis."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Attrs, Size, Value, facts, sizes
+from netferry.ops import Builder
+from netferry.ops.resize import nearest_indices, weight_matrix
+from netferry.readers.onnx.elementwise import floating
+from netferry.readers.onnx.importer import Call, imports
+from netferry.readers.onnx.live import INDEX
+
+_SINGLE = np.float32
+_NATIVE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+_COORDINATES = (*_NATIVE, "half_pixel_symmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
+_ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil"}
+
+
+class _Axis(NamedTuple):
+    """`scale` is None where it is just `count` over the input's size."""
+
+    count: Size
+    scale: Value | None = None
+    region: tuple[Value, Value] | None = None
+
+
+@imports("Upsample", "Resize")
+def _resize(b: Builder, n: Call, x: Value, *operands: Any) -> Value:
+    mode = n.choice("mode", {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "cubic": "cubic"})
+    a = Attrs(mode=mode, coordinates="asymmetric", rounding="floor", cubic_a=-0.75, antialias=0, exclude_outside=0)
+    if n.version < 11:
+        plan = _by_scales(b, n, x, range(x.rank), operands[0] if operands else b.const(n["scales"], _SINGLE))
+        shrinks = {own.scale.scalar() < 1 for own in plan.values() if own.scale and own.scale.const}
+        if mode == "nearest" and n.op == "Resize" and (len(shrinks) > 1 or operands[0].const is None):
+            raise Decline(
+                "opset 10 does not define how nearest rounds with these scales; export with opset 11 or later"
+            )
+        # This is how onnxruntime rounds; the specification is silent.
+        a.rounding = "ceil" if shrinks == {True} else "floor"
+        return _resized(b, a, x, plan, 0)
+    a.coordinates = n.choice("coordinate_transformation_mode", {name: name for name in _COORDINATES})
+    a.rounding, a.cubic_a = n.choice("nearest_mode", _ROUNDINGS), n.get("cubic_coeff_a", -0.75)
+    a.antialias, a.exclude_outside = n.get("antialias", 0), n.get("exclude_outside", 0)
+    region, scales, counts = (None if v is None or v.shape == (0,) else v for v in (*operands, None, None)[:3])
+    axes = [b.axis(axis, x.rank) for axis in n.get("axes", range(x.rank))]
+    pick = n.choice(
+        "keep_aspect_ratio_policy", {"stretch": None, "not_larger": b.reduce_min, "not_smaller": b.reduce_max}
+    )
+    if counts is None:
+        plan = _by_scales(b, n, x, axes, scales)
+    elif pick is None:
+        plan = {axis: _Axis(count) for axis, count in zip(axes, n.sizes(counts, 1), strict=True)}
+    else:
+        own = b.const([x.shape[axis] for axis in axes], _SINGLE)
+        scale = pick(b.div(b.cast(counts, _SINGLE), own), [0])
+        plan = {axis: _Axis(count, scale) for axis, count in zip(axes, n.sizes(b.add(b.mul(own, scale), 0.5), 1))}
+    if a.coordinates == "tf_crop_and_resize":
+        ends = b.unstack(b.cast(region, _SINGLE), 0)
+        for axis, start, stop in zip(axes, ends, ends[len(axes) :]):
+            plan[axis] = plan.get(axis, _Axis(x.shape[axis]))._replace(region=(start, stop))
+    plan = {axis: own for axis, own in plan.items() if own != _Axis(x.shape[axis])}
+    return _resized(b, a, x, plan, n.get("extrapolation_value", 0.0))
+
+
+def _by_scales(b: Builder, n: Call, x: Value, axes: Any, scales: Any) -> dict[int, _Axis]:
+    joined = scales.made_by("concat")
+    factors = [factor for part in (joined.inputs if joined else [scales]) for factor in b.unstack(part, 0)]
+    return {
+        axis: _Axis(n.sizes(b.floor(b.mul(scale, x.shape[axis])), 1)[0], scale)
+        for axis, scale in zip(axes, factors, strict=True)
+        if scale.scalar() != 1
+    }
+
+
+def _resized(b: Builder, a: Attrs, x: Value, plan: dict[int, _Axis], outside: float) -> Value:
+    if a.mode != "nearest" and x.dtype.kind != "f":
+        raise Decline("interpolating integers is not supported, since runtimes round the result differently")
+    if not plan:
+        return x
+    native = Attrs(a, coordinates=a.coordinates.removeprefix("pytorch_"))
+    if all(_is_native(b, a, native, x.shape[axis], own) for axis, own in plan.items()):
+        if min(plan) >= 2:
+            return _whole(b, native, x, plan)
+        if x.rank == 4 and set(plan) <= {1, 2}:
+            return b.move(_whole(b, native, b.move(x, 3, 1), {axis + 1: own for axis, own in plan.items()}), 1, 3)
+    y, inside = x if a.mode == "nearest" else floating(b, x), []
+    for axis, own in plan.items():
+        size = x.shape[axis]
+        positions, scale = _positions(b, a, size, own)
+        if a.mode == "nearest":
+            y = b.take(y, _nearest(b, a, positions, size), axis)
+        else:
+            weights = weight_matrix(b, a, b.unsqueeze(positions, 1), b.reciprocal(scale), size)
+            y = b.move(b.linear(b.move(y, axis, -1), b.cast(weights, y.dtype)), -1, axis)
+        if own.region:
+            inside.append(b.align(b.logical_and(b.ge(positions, 0), b.le(positions, size - 1)), axis, x.rank))
+    for mask in inside:
+        y = b.where(mask, y, outside)
+    return b.cast(y, x.dtype)
+
+
+def _is_native(b: Builder, a: Attrs, native: Attrs, size: Size, own: _Axis) -> bool:
+    scale = None if own.scale is None else own.scale.scalar()
+    if a.coordinates not in _NATIVE or (own.scale is not None and scale is None):
+        return False
+    if a.coordinates == "pytorch_half_pixel":
+        if sizes.example(own.count) is None:
+            return False
+        if facts.decide(own.count, "==", 1):
+            return False
+    if a.mode != "nearest" or not sizes.is_static((size, own.count)):
+        return True
+    # Dividing by the scale, as ONNX does, can fall on the other side of a tie than multiplying by the step.
+    ours, theirs = (
+        nearest_indices(b, native, size, own.count, scale),
+        _nearest(b, a, _positions(b, a, size, own)[0], size),
+    )
+    return (
+        ours.const is not None and theirs.const is not None and np.array_equal(ours.const.array(), theirs.const.array())
+    )
+
+
+def _whole(b: Builder, a: Attrs, x: Value, plan: dict[int, _Axis]) -> Value:
+    spatial = [plan.get(axis, _Axis(x.shape[axis])) for axis in range(2, x.rank)]
+    scales = [own.scale.scalar() if own.scale else 1.0 for own in spatial]
+    return b.resize(x, [own.count for own in spatial], scales=scales if any(o.scale for o in spatial) else None, **a)
+
+
+def _positions(b: Builder, a: Attrs, size: Size, own: _Axis) -> tuple[Value, Value]:
+    """Where in the input each output element lies, and the scale."""
+    index, length, count = b.iota(own.count, _SINGLE), b.const(size, _SINGLE), b.const(own.count, _SINGLE)
+    scale = own.scale or b.div(count, length)
+    # With a live scale the specification's unrounded length counts; with a constant one, onnxruntime's whole length.
+    span = b.mul(scale, length) if own.scale and own.scale.const is None else count
+    gaps = b.where(b.gt(span, 1), b.sub(span, 1), 1)
+    if a.coordinates == "asymmetric":
+        return b.div(index, scale), scale
+    if a.coordinates == "align_corners":
+        return b.div(b.mul(index, size - 1), gaps), scale
+    if own.region:
+        start, stop = (b.mul(end, size - 1) for end in own.region)
+        spread = b.add(b.div(b.mul(index, b.sub(stop, start)), gaps), start)
+        return b.where(b.gt(span, 1), spread, b.mul(b.add(start, stop), 0.5)), scale
+    centers = b.div(b.add(index, 0.5), scale)
+    positions = centers if a.coordinates == "tf_half_pixel_for_nn" else b.sub(centers, 0.5)
+    if a.coordinates == "half_pixel_symmetric":
+        positions = b.add(positions, b.mul(b.sub(length, b.div(count, scale)), 0.5))
+    return b.where(b.gt(count, 1), positions, 0) if a.coordinates == "pytorch_half_pixel" else positions, scale
+
+
+def _nearest(b: Builder, a: Attrs, positions: Value, size: Size) -> Value:
+    nudged = b.add(positions, {"half_up": 0.5, "half_down": -0.5}.get(a.rounding, 0))
+    rounded = b.floor(nudged) if a.rounding in ("floor", "half_up") else b.ceil(nudged)
+    return b.cast(b.minimum(b.relu(rounded), size - 1), INDEX)

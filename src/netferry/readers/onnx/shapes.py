@@ -1,0 +1,225 @@
+"""Ops that make, move, cut and pad tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Size, Tensor, Value, facts, sizes
+from netferry.ops import Builder
+from netferry.ops.compose.matrices import eye, tril, triu
+from netferry.readers.onnx import live
+from netferry.readers.onnx.elementwise import widened
+from netferry.readers.onnx.importer import Call, constant, imports
+from netferry.readers.onnx.live import INDEX
+from netferry.readers.onnx.tensors import dtype_of
+
+_LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+
+
+@imports("Constant")
+def _constant(b: Builder, n: Call) -> Value:
+    (kind,), storage = n.attrs, n.scope.model.storage
+    if kind in _LITERALS:
+        return n.scope.constant(Tensor.of(n[kind], _LITERALS[kind]), n.outputs[0])
+    if kind not in ("value", "sparse_value"):
+        raise Decline("the element type string is not supported")
+    return n.scope.constant((storage.tensor if kind == "value" else storage.sparse)(n[kind]), n.outputs[0])
+
+
+@imports("ConstantOfShape")
+def _constant_of_shape(b: Builder, n: Call, shape: Value) -> Value:
+    fill = n.scope.model.storage.tensor(n["value"]).array().reshape(()) if "value" in n.attrs else np.float32(0)
+    return b.full(n.sizes(shape), fill, fill.dtype)
+
+
+@imports("EyeLike")
+def _eye_like(b: Builder, n: Call, x: Value) -> Value:
+    rows, columns = x.shape
+    return eye(b, rows, columns, dtype_of(n["dtype"]) if "dtype" in n.attrs else x.dtype, n.get("k", 0))
+
+
+@imports("Range")
+def _range(b: Builder, n: Call, *operands: Value) -> Value:
+    n.only("stash_type", 1)
+    start, limit, delta = (widened(b, b.reshape(value, ())) for value in operands)
+    span = limit if start.scalar() == 0 else b.sub(limit, start)
+    if start.dtype.kind == "f":
+        count = b.cast(b.ceil(b.div(b.cast(span, np.float64), b.cast(delta, np.float64))), INDEX)
+    else:
+        count = span if delta.scalar() == 1 else b.neg(b.floor_div(b.neg(span), delta))
+    y = b.iota(n.sizes(b.maximum(count, 0))[0], start.dtype)
+    y = y if delta.scalar() == 1 else b.mul(y, delta)
+    return b.cast(y if start.scalar() == 0 else b.add(y, start), operands[0].dtype)
+
+
+@imports("Shape")
+def _shape(b: Builder, n: Call, x: Value) -> Value:
+    return b.const(list(x.shape[n.get("start", 0) : n.get("end")]), INDEX)
+
+
+@imports("Size")
+def _size(b: Builder, n: Call, x: Value) -> Value:
+    return b.const(sizes.product(x.shape), INDEX)
+
+
+@imports("Reshape")
+def _reshape(b: Builder, n: Call, x: Value, shape: Value) -> Value:
+    items = list(live.elements(b, shape, n.scope.elements))
+    if not n.get("allowzero", 0):
+        for axis, (item, own) in enumerate(zip(items, x.shape)):
+            if isinstance(item, Value):
+                items[axis] = b.where(b.eq(item, 0), b.const(own, INDEX), item)
+            elif item == 0:
+                items[axis] = own
+    if -1 not in items and any(isinstance(item, Value) for item in items):
+        # A -1 among the live sizes makes their product negative.
+        product = functools.reduce(b.mul, [x if isinstance(x, Value) else b.const(x, INDEX) for x in items])
+        rest = b.trunc_div(b.const(sizes.product(x.shape), INDEX), b.maximum(b.neg(product), 1))
+        items = [b.where(b.lt(item, 0), rest, item) if isinstance(item, Value) else item for item in items]
+    return b.reshape(x, [n.size(item) for item in items])
+
+
+@imports("Flatten")
+def _flatten(b: Builder, n: Call, x: Value) -> Value:
+    axis = n.get("axis", 1)
+    return b.reshape(x, (sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
+
+
+@imports("Squeeze")
+def _squeeze(b: Builder, n: Call, x: Value, axes: Value | None = None) -> Value:
+    axes = n.setting("axes", axes)
+    if axes is None or axes.shape == (0,):
+        return b.reshape(x, [size for size in x.shape if not facts.decide(size, "==", 1)])
+    if axes.const is None:
+        return b.reshape(x, n.sizes(live.without(b, live.shape_tensor(b, x), axes)))
+    return b.squeeze(x, *constant(axes, "axes"))
+
+
+@imports("Unsqueeze")
+def _unsqueeze(b: Builder, n: Call, x: Value, given: Value | None = None) -> Value:
+    axes: Any = n.setting("axes", given)
+    if axes.const is not None:
+        return b.unsqueeze(x, *constant(axes, "axes"))
+    old = b.sub(1, live.listed(b, axes, x.rank + facts.fixed(sizes.product(axes.shape), "the number of axes")))
+    return b.reshape(x, n.sizes(b.take(b.const([1, *x.shape], INDEX), b.mul(b.cumsum(old, 0), old))))
+
+
+@imports("Transpose")
+def _transpose(b: Builder, n: Call, x: Value) -> Value:
+    return b.transpose(x, n.get("perm", range(x.rank)[::-1]))
+
+
+@imports("Concat")
+def _concat(b: Builder, n: Call, *parts: Value) -> Value:
+    axis = n["axis"]
+    return b.concat([part for part in parts if part.shape != (0,) and part.shape[axis] != 0] or parts[:1], axis)
+
+
+@imports("Split")
+def _split(b: Builder, n: Call, x: Value, split: Value | None = None) -> tuple[Value, ...]:
+    axis, split, count = n.get("axis", 0), n.setting("split", split), len(n.outputs)
+    n.only("num_outputs", count)
+    if split is not None and split.shape != (0,):
+        return tuple(b.split(x, axis, n.sizes(split)))
+    length = x.shape[axis]
+    each = sizes.ceil_div(length, count) if "num_outputs" in n.attrs else length // count
+    last = length - each * (count - 1) if "num_outputs" in n.attrs else each
+    return tuple(b.split(x, axis, [each] * (count - 1) + [last]))
+
+
+@imports("Expand")
+def _expand(b: Builder, n: Call, x: Value, shape: Value) -> Value:
+    return b.expand(x, n.sizes(shape))
+
+
+@imports("Tile")
+def _tile(b: Builder, n: Call, x: Value, repeats: Value) -> Value:
+    return b.tile(x, n.sizes(repeats))
+
+
+@imports("Slice")
+def _slice(
+    b: Builder, n: Call, x: Value, starts: Any = None, ends: Any = None, axes: Any = None, steps: Any = None
+) -> Value:
+    starts, ends, axes = n.setting("starts", starts), n.setting("ends", ends), n.setting("axes", axes)
+    axes = axes or b.iota(starts.shape[0])
+    steps = steps or b.full(starts.shape, 1, INDEX)
+    if axes.const is None or steps.const is None:
+        return _live_slice(b, n, x, starts, ends, axes, steps)
+    bounds = n.sizes(starts, -math.inf), n.sizes(ends, -math.inf)
+    for axis, step, start, end in zip(constant(axes, "axes"), constant(steps, "steps"), *bounds, strict=True):
+        if step < 0 and isinstance(start, int) and start < -1 and facts.decide(start + x.shape[axis], "<", 0):
+            start = 0  # Python would give nothing here; ONNX clamps to the first element.
+        x = b.python_slice(x, axis, start, end, step)
+    return x
+
+
+def _live_slice(b: Builder, n: Call, x: Value, starts: Value, ends: Value, axes: Value, steps: Value) -> Value:
+    shape, step = live.shape_tensor(b, x), live.spread(b, axes, steps, x.rank, 1)
+    back = b.cast(b.lt(step, 0), INDEX)
+
+    def clamped(bounds: Value, default: int, lowest: Any) -> Value:
+        bound = live.spread(b, axes, bounds, x.rank, default)
+        bound = b.add(bound, b.where(b.lt(bound, 0), shape, 0))
+        return b.minimum(b.maximum(bound, lowest), b.sub(shape, back))
+
+    first, last = clamped(starts, 0, 0), clamped(ends, np.iinfo(np.int32).max, b.neg(back))
+    for axis, count in enumerate(n.sizes(b.maximum(b.neg(b.floor_div(b.sub(first, last), step)), 0))):
+        x = b.take(x, b.add(b.mul(b.iota(count), b.select(step, 0, axis)), b.select(first, 0, axis)), axis)
+    return x
+
+
+@imports("Pad")
+def _pad(b: Builder, n: Call, x: Value, pads: Any = None, value: Any = None, axes: Any = None) -> Value:
+    mode = n.choice("mode", {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"})
+    pads = n.setting("pads", pads)
+    if axes is not None and axes.const is None:
+        halves = b.split(pads, 0, [axes.shape[0]] * 2)
+        pads, axes = b.concat([live.spread(b, axes, half, x.rank, 0) for half in halves], 0), None
+    places, amounts = range(x.rank) if axes is None else constant(axes, "axes"), n.sizes(pads, -math.inf)
+    before: list[Size] = [0] * x.rank
+    after = list(before)
+    for axis, lead, trail in zip(places, amounts[: len(places)], amounts[len(places) :], strict=True):
+        before[axis], after[axis] = _positive_part(lead), _positive_part(trail)
+        x = b.slice(x, axis, before[axis] - lead, x.shape[axis] - (after[axis] - trail))
+    fill = n.get("value", 0.0) if value is None or value.shape == (0,) else value.scalar()
+    if mode != "constant" or (fill is not None and (x.dtype.kind == "f" or abs(fill) < 1 << 53)):
+        return b.pad(x, before, after, mode, fill if mode == "constant" else 0)
+    inside = b.cast(b.pad(b.full(x.shape, 1, np.float32), before, after), bool)
+    return b.where(inside, b.pad(x, before, after), b.reshape(value, ()))
+
+
+def _positive_part(amount: Size) -> Size:
+    return sizes.maximum(amount, 0)
+
+
+@imports("CenterCropPad")
+def _center_crop_pad(b: Builder, n: Call, x: Value, shape: Value) -> Value:
+    for axis, wanted in zip(n.get("axes", range(x.rank)), n.sizes(shape), strict=True):
+        extra, missing = _positive_part(x.shape[axis] - wanted), _positive_part(wanted - x.shape[axis])
+        x = b.narrow(b.pad_axis(x, axis, missing // 2, missing - missing // 2), axis, extra // 2, wanted)
+    return x
+
+
+@imports("DepthToSpace")
+def _depth_to_space(b: Builder, n: Call, x: Value) -> Value:
+    factor, block_first = n["blocksize"], n.choice("mode", {"DCR": True, "CRD": False})
+    return b.pixel_shuffle(b.channel_shuffle(x, factor * factor) if block_first else x, factor)
+
+
+@imports("SpaceToDepth")
+def _space_to_depth(b: Builder, n: Call, x: Value) -> Value:
+    y = b.pixel_unshuffle(x, n["blocksize"])
+    if n.choice("mode", {"DCR": True, "CRD": False}):
+        return b.reshape(b.swap(b.unflatten(y, 1, [x.shape[1], n["blocksize"] ** 2]), 1, 2), y.shape)
+    return y
+
+
+@imports("Trilu")
+def _trilu(b: Builder, n: Call, x: Value, k: Value | None = None) -> Value:
+    return (triu if n.get("upper", 1) else tril)(b, x, 0 if k is None else b.reshape(k, ()))

@@ -1,0 +1,1 @@
+"""Run the node tests of the onnx package through netferry's ONNX reader."""
