@@ -18,17 +18,24 @@ CASES = {}
 
 
 class CaseBuilder(Builder):
-    """In a shape, "H=7" is the size 7, or in the dynamic variant a symbol with that example."""
+    """In a shape, "H=7" is the size 7, or in the dynamic variant a symbol with that example.
 
-    def __init__(self, name, dynamic=False, growth=0):
+    `retype` maps the names of dtypes to those that inputs and weights get instead.
+    """
+
+    def __init__(self, name, dynamic=False, growth=0, retype=None):
         super().__init__(Graph(), Origin("", [(name, "Case")]))
         self.random, self.arrays = np.random.default_rng(zlib.crc32(name.encode())), []
         self._data = np.random.default_rng(zlib.crc32(name.encode()) + 1)
         self._dynamic, self._growth, self._symbols = dynamic, growth, {}
+        self._retype = retype or {}
+
+    def dtype(self, dtype):
+        return np.dtype(self._retype.get(np.dtype(dtype).name, dtype))
 
     def x(self, *shape, dtype="float32", low=-3, high=3):
         """A new input."""
-        actual, declared = [], []
+        actual, declared, dtype = [], [], self.dtype(dtype)
         for size in shape:
             name, _, example = str(size).rpartition("=")
             actual.append(int(example) + self._growth * bool(name))
@@ -41,15 +48,15 @@ class CaseBuilder(Builder):
 
     def given(self, array, dtype="float32"):
         """A new input with these values."""
-        self.arrays.append(np.array(array, dtype))
-        return self.graph.add_input(f"x{len(self.arrays) - 1}", dtype, self.arrays[-1].shape)
+        self.arrays.append(np.array(array).astype(self.dtype(dtype)))
+        return self.graph.add_input(f"x{len(self.arrays) - 1}", self.dtype(dtype), self.arrays[-1].shape)
 
     def indices(self, *shape, size):
         return self.x(*shape, dtype="int64", low=-size, high=size)
 
     def w(self, *shape, dtype="float32", low=-1, high=1):
         """A new weight."""
-        array = _random(self.random, shape, np.dtype(dtype), low, high)
+        array = _random(self.random, shape, self.dtype(dtype), low, high)
         return self.const(array, name=f"w{self.random.integers(1 << 30)}")
 
     def body(self, build, *types):
@@ -69,9 +76,9 @@ def _random(generator, shape, dtype, low, high):
     return np.asarray(generator.integers(max(low, 0) if dtype.kind == "u" else low, high, shape), dtype)
 
 
-def built(build, name="case", dynamic=False, growth=0):
+def built(build, name="case", dynamic=False, growth=0, retype=None):
     """The (graph, inputs) of a function that takes a CaseBuilder and returns the outputs."""
-    b = CaseBuilder(name, dynamic, growth)
+    b = CaseBuilder(name, dynamic, growth, retype)
     for result in as_list(build(b)):
         b.graph.add_output(result)
     return b.graph, b.arrays
@@ -238,8 +245,8 @@ def _movement():
     both("pixel_shuffle", lambda b: b.pixel_shuffle(image(b, 8), 2))
     case("pixel_unshuffle", lambda b: b.pixel_unshuffle(b.x(1, 2, 4, 6), 2))
     both("channel_shuffle", lambda b: b.channel_shuffle(image(b, 6), 2))
-    case("iota_dynamic", lambda b: _with_length(b, lambda n: b.iota(n, "float32")))
-    case("sizes_dynamic", lambda b: _with_length(b, lambda n: b.const((3 * n - 40) // 4 + sizes.minimum(n, 7), "f")))
+    case("iota_dynamic", lambda b: _with_length(b, lambda n: b.iota(n, b.dtype("f"))))
+    case("sizes_dynamic", lambda b: _with_length(b, lambda n: b.const((3 * n - 40) // 4 + sizes.minimum(n, 7), b.dtype("f"))))
     for name in ("iota_dynamic", "sizes_dynamic"):
         CASES[name] = functools.partial(CASES[name], True)
     both("sizes_list", lambda b: [b.relu(x := image(b)), b.const([x.shape[2] * x.shape[3], 3, x.shape[3] // 2])])
@@ -462,7 +469,7 @@ def _counted_loop(b):
     x, w = b.x("L=3", 4), b.w(4, 4)
 
     def step(inner, index, state):
-        state = inner.tanh(inner.add(inner.linear(state, w), inner.mul(x, inner.cast(index, "float32"))))
+        state = inner.tanh(inner.add(inner.linear(state, w), inner.mul(x, inner.cast(index, x.dtype))))
         return [inner.const(True), state, inner.reduce_sum(state, [0])]
 
     body, captures = b.body(step, ("int64", ()), x.type)
@@ -476,7 +483,7 @@ def _growing_loop(b):
         state = inner.concat([state, x], 0)
         return [inner.lt(inner.reduce_sum(state, [0, 1]), 50), state]
 
-    body, captures = b.body(step, ("int64", ()), ("float32", (sizes.symbol("rows", low=0), 3)))
+    body, captures = b.body(step, ("int64", ()), (x.dtype, (sizes.symbol("rows", low=0), 3)))
     return b.loop(None, None, [x, *captures], body, 1)
 
 

@@ -20,18 +20,27 @@ def native_ops() -> list[str]:
 def lower(graph: Graph, options: Options) -> Model:
     """The graph is left as it is, since each opset that is tried needs it whole."""
     asked = _checked_opset(options.opset)
-    first = last = _attempt(graph, options, asked or (OLDEST_OPSET if options.opset == "min" else DEFAULT_OPSET))
-    while last.gaps and last.shared.helpful_opsets:
-        last = _attempt(graph, options, min(last.shared.helpful_opsets))
-    if asked and first.gaps and not last.gaps:
-        remedy = f"The lowest opset from {asked} up that works is {last.opset}: pass --opset {last.opset}."
-        gaps = [gap._replace(remedy=remedy) for gap in first.gaps]
-        raise UnsupportedError.listing(f"The model cannot be converted to ONNX opset {asked}:", gaps)
-    last.raise_gaps()
-    if options.opset is None and last is not first:
+    first = _attempt(graph, options, asked or (OLDEST_OPSET if options.opset == "min" else DEFAULT_OPSET))
+    chosen = _raised(graph, options, first)
+    if asked and first.gaps:
+        # onnxruntime lacks a few kernels in the newest opsets, so an older one may be the remedy too.
+        working = _raised(graph, options, _attempt(graph, options, OLDEST_OPSET)) if chosen.gaps else chosen
+        if not working.gaps:
+            remedy = f"The lowest opset that works is {working.opset}: pass --opset {working.opset}."
+            gaps = [gap._replace(remedy=remedy) for gap in first.gaps]
+            raise UnsupportedError.listing(f"The model cannot be converted to ONNX opset {asked}:", gaps)
+    chosen.raise_gaps()
+    if options.opset is None and chosen is not first:
         ops = ", ".join(dict.fromkeys(gap.op for gap in first.gaps))
-        last.shared.note(f"The ONNX opset was raised from {DEFAULT_OPSET} to {last.opset} for {ops}.")
-    return Model(graph, last)
+        chosen.shared.note(f"The ONNX opset was raised from {DEFAULT_OPSET} to {chosen.opset} for {ops}.")
+    return Model(graph, chosen)
+
+
+def _raised(graph: Graph, options: Options, t: OnnxLowerer) -> OnnxLowerer:
+    """The first attempt from this one up that leaves no gap, or the last that could have helped."""
+    while t.gaps and t.shared.helpful_opsets:
+        t = _attempt(graph, options, min(t.shared.helpful_opsets))
+    return t
 
 
 def _attempt(graph: Graph, options: Options, opset: int) -> OnnxLowerer:

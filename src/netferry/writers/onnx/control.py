@@ -97,7 +97,8 @@ def _function(t: OnnxLowerer, body: Graph, operands: Sequence[Value]) -> tuple[D
     for wire in [wire for step in function.steps for wire in step.reads() if wire not in inside]:
         if wire not in local:
             local[wire] = Wire(wire.dtype, wire.shape)
-            if wire.const is not None and not wire.name and wire.const.size <= _LARGEST_LITERAL:
+            # Constant nodes hold only floats until opset 9.
+            if wire.const is not None and not wire.name and wire.const.size <= _LARGEST_LITERAL and t.opset >= 9:
                 function.steps.insert(0, Step("Constant", [], [local[wire]], {"value": wire.const}, t.origin))
             else:
                 function.inputs.append(local[wire])

@@ -77,7 +77,7 @@ KERNELS = {
         "Col2Im": Kernel({18: "f"}, _FIRST),
         "GridSample": Kernel({16: "f"}),
         "DeformConv": Kernel({22: "f"}),
-        "RoiAlign": Kernel({10: "fd"}, (0, 1)),
+        "RoiAlign": Kernel({10: "fd", 22: ""}, (0, 1)),
         "LayerNormalization": Kernel({17: "fd"}),
         "RMSNormalization": Kernel({23: "fd"}),
     }.items()

@@ -185,7 +185,7 @@ class OnnxLowerer(Lowerer):
                 may_lose and kernel.carrier(dtype, opset, True) is not None
             ):
                 self.need(opset, op_type if opset == min(kernel.dtypes) else f"{op_type} on {dtype}")
-        raise Decline(f"onnxruntime has no {op_type} for {dtype}")
+        raise Decline(f"onnxruntime has no {op_type} for {dtype} in opset {self.opset}")
 
 
 def _without_elements(t: OnnxLowerer, a: Attrs, *inputs: Value | None) -> list[Value]:

@@ -40,8 +40,9 @@ class RunTimeSizes:
             return t.wire(np.array(items, np.int64))
         if items not in self._vectors:
             parts: list[Wire] = []
-            for dynamic, run in itertools.groupby(items, lambda size: isinstance(size, Sym)):
-                parts += [t.wire(self._element(size)) for size in run] if dynamic else [self.vector(list(run))]
+            for dynamic, group in itertools.groupby(items, lambda size: isinstance(size, Sym)):
+                run = list(group)
+                parts += [t.wire(self._element(size)) for size in run] if dynamic else [self.vector(run)]
             self._vectors[items] = parts[0] if len(parts) == 1 else t.onnx("Concat", *parts, axis=0)
         return self._vectors[items]
 
