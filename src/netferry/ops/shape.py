@@ -224,6 +224,14 @@ class SliceUpdate(_Movement):
         if count == 0:
             return x
         length = (count - 1) * a.step + 1
+        ends = (a.start, x.shape[axis] - a.start - length)
+        if not all(end == 0 or facts.holds(end, ">", 0) for end in ends):
+            # Which pieces are empty can change with the size, so one gather puts everything in place.
+            offsets = b.sub(b.iota(x.shape[axis]), a.start)
+            steps = b.floor_div(offsets, a.step)
+            inside = b.logical_and(b.ge(offsets, 0), b.lt(offsets, length))
+            inside = b.logical_and(inside, b.eq(b.mul(steps, a.step), offsets)) if a.step > 1 else inside
+            return b.take(b.concat([update, x], axis), b.where(inside, steps, b.add(offsets, a.start + count)), axis)
         if a.step > 1 and count != 1:
             old = b.pad_axis(b.narrow(x, axis, a.start, length), axis, 0, a.step - 1)
             between = b.slice(b.unflatten(old, axis, [count, a.step]), axis + 1, 1, a.step)

@@ -28,6 +28,12 @@ def filled_with(value: Value) -> Any:
     return first.item() if array.flat[-1] == first and (array == first).all() else None
 
 
+def feeds_discontinuity(value: Value) -> bool:
+    users = value.users
+    nearby = users + [later for user in users for result in user.outputs for later in result.users]
+    return any(node.op.name in _DISCONTINUOUS and node.attrs.get("dtype", np.dtype(int)).kind != "f" for node in nearby)
+
+
 @rules(p.reshape(p.reshape("x")))
 def merge_reshapes(b: Builder, m: Attrs) -> Value:
     return b.reshape(m.x, m.root.attrs.shape)
@@ -127,8 +133,6 @@ def broadcast_implicitly(b: Builder, m: Attrs) -> list[Value] | None:
 
 @rules(p.div("x", const("divisor")))
 def multiply_by_reciprocal(b: Builder, m: Attrs) -> Value | None:
-    users = m.root.output.users
-    nearby = users + [later for user in users for value in user.outputs for later in value.users]
     if (
         m.x.dtype == np.float16
         or (m.divisor.name and m.divisor.const.size > 1)
@@ -136,7 +140,7 @@ def multiply_by_reciprocal(b: Builder, m: Attrs) -> Value | None:
     ):
         return None
     magnitudes = np.abs(m.divisor.const.array())
-    if any(node.op.name in _DISCONTINUOUS for node in nearby) or not ((magnitudes > 1e-30) & (magnitudes < 1e30)).all():
+    if feeds_discontinuity(m.root.output) or not ((magnitudes > 1e-30) & (magnitudes < 1e30)).all():
         return None
     return b.mul(m.x, b.reciprocal(m.divisor))
 

@@ -19,6 +19,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     matrices,
     movement,
     net,
+    poles,
     recurrent,
     reductions,
     spatial,
@@ -32,7 +33,7 @@ _CUT = "To convert the part before such an op, name the values or modules to sto
 
 
 def native_ops() -> list[str]:
-    return sorted(lowers)
+    return sorted(name for name, found in lowers.items() if found != [movement.data_dependent])
 
 
 def lower(graph: Graph, options: Options) -> NcnnModel:
@@ -45,11 +46,7 @@ class NcnnModel:
         t, rows = self._target, _embedded_inputs(graph)
         self.inputs = [self._add_input(index, value, rows.get(value)) for index, value in enumerate(graph.inputs)]
         self._values = [value for node in graph for value in node.outputs]
-        originals = {value: value.users[0] for value in self._values if value.uses}
-        positions = {value: next(iter(value.uses))[1] for value in originals}
         t.run()
-        # A decomposition replaces a value; its first user shows by what.
-        self._results = {value: user.inputs[positions[value]] for value, user in originals.items()}
         blobs, t.origin = [], Origin()
         for name, value in zip(graph.output_names, graph.outputs):
             try:
@@ -98,8 +95,8 @@ class NcnnModel:
 
     def probes(self) -> list[Probe]:
         found, kept = [], set(self.layers)
-        for value, result in self._results.items():
-            view = self._target.views.get(result)
+        for value in self._values:
+            view = self._target.views.get(value)
             blob = view and view.blob
             if view and blob and blob.layer in kept and blob in blob.layer.outputs and not blob.batched:
                 found.append(Probe(value, blob.layer.name, blob.name, view.factors or None, view.perm or None))

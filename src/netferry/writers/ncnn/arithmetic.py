@@ -39,6 +39,10 @@ def unary(t: Ncnn, x: Value, type: str, params: dict[int, Any] | None = None) ->
     return view._replace(blob=t.layer(type, [view.blob], params=params))
 
 
+def unary_code(t: Ncnn, x: Value, name: str) -> View:
+    return unary(t, x, "UnaryOp", {0: _UNARY[name]})
+
+
 def binary(t: Ncnn, name: str, x: Value, y: Value) -> View:
     shape = broadcast(x.shape, y.shape)
     for swapped, (tensor, other) in enumerate(((x, y), (y, x))):
@@ -81,14 +85,14 @@ def activation(t: Ncnn, a: Attrs, x: Value) -> View:
     return unary(t, x, _ACTIVATIONS[t.node.op.name])
 
 
-@lowers(*(name for name in _UNARY if name not in ("square", "tanh", "rsqrt", "log10")))
+@lowers(*(name for name in _UNARY if name not in ("square", "tanh", "rsqrt", "log10", "log", "reciprocal", "atan")))
 def unary_op(t: Ncnn, a: Attrs, x: Value) -> View:
     name = t.node.op.name
-    view = unary(t, x, "UnaryOp", {0: _UNARY[name]})
+    view = unary_code(t, x, name)
     return wrapped(t, view, x.dtype) if name == "neg" else view
 
 
-@lowers("add", "sub", "mul", "div", "maximum", "minimum")
+@lowers("add", "sub", "mul", "maximum", "minimum")
 def binary_op(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
     name = t.node.op.name
     view = binary(t, name, x, y)
@@ -100,7 +104,7 @@ def power(t: Ncnn, a: Attrs, x: Value, y: Value) -> View | Value:
     """ncnn's pow is exp(y * log(x)), which is wrong for every base that is not positive."""
     exponent, shape = y.scalar(), broadcast(x.shape, y.shape)
     if exponent == 2 and x.dtype.itemsize > 2:
-        return unary(t, x, "UnaryOp", {0: _UNARY["square"]}).reshaped(shape)
+        return unary_code(t, x, "square").reshaped(shape)
     if exponent is not None and abs(exponent) <= _LONGEST_PRODUCT and (2 * exponent) % 1 == 0:
         if exponent >= 0 or x.dtype.kind == "f":
             return t.reshape(_small_power(t, x, exponent), shape)
@@ -138,14 +142,15 @@ def floor_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
         raise Decline("")
     # ncnn's division is approximate; half a unit keeps the quotient clear of the whole numbers.
     top, bottom = t.as_float(x), t.as_float(y)
-    return t.cast(t.floor(t.div(t.add(top, t.mul(t.sign(bottom), 0.5)), bottom)), x.dtype)
+    return t.cast(t.floor(t.held(binary(t, "div", t.add(top, t.mul(t.sign(bottom), 0.5)), bottom))), x.dtype)
 
 
 @lowers("trunc_div")
 def trunc_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return t.round(t.div(t.sub(x, t.fmod(x, y)), y))
-    return t.cast(t.div(t.add(t.as_float(x), t.mul(t.sign(t.as_float(x)), 0.5)), t.as_float(y)), x.dtype)
+    top = t.as_float(x)
+    return t.cast(t.held(binary(t, "div", t.add(top, t.mul(t.sign(top), 0.5)), y)), x.dtype)
 
 
 @lowers("mod")
@@ -160,6 +165,12 @@ def fmod(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
     if x.dtype.kind != "f":
         raise Decline("")
     return binary(t, "fmod", x, y)
+
+
+@lowers("softplus")
+def softplus(t: Ncnn, a: Attrs, x: Value) -> Value:
+    """ncnn's overflows; past 30 the result is x itself."""
+    return t.maximum(t.held(unary(t, t.minimum(x, 30), "Softplus"), x.dtype), x)
 
 
 @lowers("leaky_relu")

@@ -13,7 +13,6 @@ from netferry.writers.ncnn.target import LARGEST, Ncnn, is_writable, lowers
 from netferry.writers.ncnn.views import View
 
 
-
 def _above(t: Ncnn, x: Value, threshold: float) -> Value:
     return t.held(unary(t, x, "Threshold", {0: float(threshold)}), bool)
 

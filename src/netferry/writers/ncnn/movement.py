@@ -245,7 +245,7 @@ def take_by_sampling(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
     places = t.reshape(t.as_float(indices), (count, 1))
     if indices.dtype.kind == "i":
         places = t.add(places, t.mul(t.as_float(t.lt(places, 0)), size))
-    columns = t.sub(t.div(t.add(places, 0.5), t.mul(t.const(size, np.float32), 0.5)), 1)
+    columns = t.sub(t.mul(t.add(places, 0.5), t.div(2, t.const(size, np.float32))), 1)
     # The row coordinate does not matter, since the image is one row high and the border repeats.
     grid = t.get(t.expand(columns, (count, 2)), (1, count, 2))
     order = [axis for axis in range(x.rank) if axis != a.axis] + [a.axis]
@@ -253,3 +253,8 @@ def take_by_sampling(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
     blob = t.layer("GridSample", [t.get(x, (others, 1, size), order), grid], (others, 1, count), {0: 2, 1: 2})
     layout = Layout((tuple(order[:-1]), (), (a.axis,)))
     return layout.view(blob, with_size(x.shape, a.axis, count)).reshaped(shape)
+
+
+@lowers("nonzero", "nms", "item")
+def data_dependent(t: Ncnn, a: Attrs, *operands: Value) -> View:
+    raise Decline("a size here depends on the values in a tensor, which ncnn cannot express")

@@ -6,7 +6,8 @@ import enum
 
 import numpy as np
 
-from netferry.ir import Graph, Node, Value
+from netferry.ir import Graph, Node, Sym, Value
+from netferry.ir.sizes import bounds
 
 
 class Range(enum.IntEnum):
@@ -17,16 +18,18 @@ class Range(enum.IntEnum):
 
 _PARTIAL = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "asin", "acos", "acosh", "atanh", "fmod", "mod", "pow"}
 _PARTIAL |= {"div", "floor_div", "trunc_div"}
-_OVERFLOWING = {"exp", "expm1", "sinh", "cosh", "reciprocal", "reduce_prod"}
 _KEEPS_INFINITY = {"reshape", "transpose", "expand", "tile", "concat", "split", "slice", "slice_update", "flip", "pad"}
 _KEEPS_INFINITY |= {"take", "gather_elements", "where", "cast", "maximum", "minimum", "neg", "abs", "relu", "clip"}
 _KEEPS_INFINITY |= {"reduce_max", "reduce_min"}
+_NEVER_NEGATIVE = {"abs", "relu", "exp", "sigmoid", "hardsigmoid", "softplus", "softmax", "iota"}
+_KEEPS_SIGN = {"add", "mul", "div", "maximum", "minimum", "sqrt", "cast", "reshape", "transpose", "expand", "slice"}
+_KEEPS_SIGN |= {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reciprocal", "rsqrt"}
 # A model whose layers see NaN gives NaN everywhere; nothing selects it away afterwards.
 _LAYERS = {"conv", "conv_transpose", "linear", "recurrent"}
 
 
 class Ranges:
-    """Inputs count as finite unless the model itself tests for other values."""
+    """Inputs count as finite unless the model itself tests for other values. ncnn's exp saturates, so it is finite."""
 
     def __init__(self, graph: Graph) -> None:
         tests = any(
@@ -63,15 +66,57 @@ class Ranges:
             return max(worst, Range.NAN if np.isnan(node.attrs.value) else Range.INFINITE)
         if name in _PARTIAL and not _is_total(node):
             return Range.NAN
-        if name in _OVERFLOWING:
+        if name == "reduce_prod" or (name == "reciprocal" and not is_nonzero(inputs[0])):
             return max(worst, Range.INFINITE)
         keeps = name in _KEEPS_INFINITY or (name in ("add", "sub") and sum(self._known[x] > 0 for x in inputs) == 1)
         return worst if keeps or worst == Range.FINITE else Range.NAN
 
 
 def _is_total(node: Node) -> bool:
-    """Whether a constant second operand rules out a pole or a root of a negative number."""
-    if len(node.inputs) < 2 or node.inputs[1].const is None:
-        return False
-    second = node.inputs[1].const.array()
-    return bool(((second >= 0) & (second % 1 == 0)).all() if node.op.name == "pow" else second.all())
+    """Whether the operands rule out a pole, and a root or a logarithm of a negative number."""
+    name, x = node.op.name, node.inputs[0]
+    if name == "pow":
+        exponents = _numbers(node.inputs[1])
+        return is_positive(x) or (exponents is not None and bool(((exponents >= 0) & (exponents % 1 == 0)).all()))
+    if len(node.inputs) == 2:
+        return is_nonzero(node.inputs[1])
+    return _sign(x) >= 0 if name in ("sqrt", "log1p") else name in ("rsqrt", "log", "log2", "log10") and is_positive(x)
+
+
+def is_positive(value: Value) -> bool:
+    return _sign(value) > 0
+
+
+def is_nonzero(value: Value) -> bool:
+    numbers = _numbers(value)
+    return is_positive(value) if numbers is None else bool(numbers.all())
+
+
+def _numbers(value: Value) -> np.ndarray | None:
+    return None if value.const is None else value.const.array()
+
+
+def _sign(value: Value, depth: int = 8) -> int:
+    """1 if provably positive, 0 if provably not negative, else -1."""
+    if value.const is not None:
+        return int(np.sign(np.nan_to_num(value.const.array().astype(np.float32), nan=-1).min(initial=1)))
+    node = value.producer
+    if value.dtype.kind in "bu" or node is None or not depth:
+        return 0 if value.dtype.kind in "bu" else -1
+    name = node.op.name
+    if name == "sizes":
+        return int(
+            np.sign(min(bounds(size)[0] if isinstance(size, (int, Sym)) else -1 for size in node.attrs.elements))
+        )
+    if name in _NEVER_NEGATIVE or (name == "mul" and node.inputs[0] is node.inputs[1]):
+        return 0
+    if name == "pow" and (node.inputs[1].scalar() or 1) % 2 == 0:
+        return 0
+    if name == "clip":
+        return int(np.sign(min(node.attrs.min, node.attrs.max)))
+    if name not in _KEEPS_SIGN or (name == "cast" and value.dtype.kind != "f"):
+        return -1
+    signs = [_sign(x, depth - 1) for x in node.inputs]
+    if name == "sqrt":
+        return max(signs[0], 0)
+    return max(signs) if name == "maximum" or (name == "add" and min(signs) >= 0) else min(signs)

@@ -19,6 +19,7 @@ from netferry.writers.ncnn.views import View
 
 _SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _SAME_PADDING = -233
+_MOST_BOXES = 1024
 
 
 def _by_axis(*rows: tuple[Sequence[int], Sequence[Size]]) -> dict[int, Any]:
@@ -197,9 +198,12 @@ def _interp_is_exact(a: Attrs, spatial: Shape) -> bool:
 
 
 @lowers("grid_sample")
-def grid_sample(t: Ncnn, a: Attrs, x: Value, grid: Value) -> View:
+def grid_sample(t: Ncnn, a: Attrs, x: Value, grid: Value) -> View | Value:
     if x.rank not in (4, 5) or (a.mode == "cubic" and (x.rank == 5 or a.padding == "reflection")):
         raise Decline("")
+    if a.mode == "cubic" and facts.decide(x.shape[1] % 4, "==", 0):
+        # The x86 kernel for channels packed in fours is wrong; one more channel keeps them unpacked.
+        return t.slice(t.grid_sample(t.pad_axis(x, 1, 0, 1), grid, **a), 1, 0, x.shape[1])
     shape, padding = t.node.output.shape, a.padding
     if padding == "reflection":
         # ncnn mirrors a position only once, so the grid is brought into range first.
@@ -217,3 +221,19 @@ def grid_sample(t: Ncnn, a: Attrs, x: Value, grid: Value) -> View:
     }
     blobs = [samples(t, x), samples(t, grid)]
     return View.of(t.layer("GridSample", blobs, shape[not blobs[0].batched :], params), shape)
+
+
+@lowers("roi_align")
+def roi_align(t: Ncnn, a: Attrs, x: Value, boxes: Value, images: Value) -> Value:
+    """ROIAlign takes one box, so it serves only where the decomposition cannot."""
+    if a.sampling_ratio or facts.fixed(boxes.shape[0], "the number of boxes") > _MOST_BOXES:
+        raise Decline("")
+    params = {0: a.size[1], 1: a.size[0], 2: a.spatial_scale, 3: 0, 4: int(a.aligned), 5: 1}
+    regions = []
+    for index, box in enumerate(t.unstack(boxes, 0)):
+        image = x if x.shape[0] == 1 else t.take(x, t.select(images, 0, index))
+        blob = t.layer("ROIAlign", [t.get(image, x.shape[1:]), t.get(box, (4,))], (x.shape[1], *a.size), params)
+        regions.append(t.held(View.of(blob)))
+    if not regions:
+        raise Decline("ncnn cannot hold an empty tensor")
+    return t.stack(regions, 0)

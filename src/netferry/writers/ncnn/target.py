@@ -65,6 +65,12 @@ class Ncnn(Lowerer):
     def bind(self, value: Value, handle: View) -> None:
         self.views[value] = handle
 
+    def _settled(self, value: Value, result: Any) -> Value:
+        # The value keeps its own producer, from which `ranges` learns more than from a composition.
+        if isinstance(result, Value) and result.const is None:
+            result = self.view(result).reshaped(value.shape)
+        return super()._settled(value, self.cast(result, value.dtype) if isinstance(result, Value) else result)
+
     def placeholder(self, value: Value) -> View:
         return View.of(Blob(boundary_shape(value.shape), None), value.shape)
 
