@@ -117,7 +117,10 @@ class Emitter:
             name = values[0].name if len(values) == len(types) == 1 else ""
             return [self.graph.constant(tensor, name) for tensor in as_list(op.fold(attrs, *tensors))]
         if not op.reference:
-            return None
+            if not op.decompose or hasattr(op, "run_in_scope"):
+                return None
+            results = [value.const for value in self.traced(op, attrs, values).outputs]
+            return None if None in results else [self.graph.constant(tensor) for tensor in results if tensor]
         with np.errstate(all="ignore"):
             arrays = as_list(op.reference(attrs, *[None if t is None else t.array() for t in tensors]))
             return [self.graph.constant(Tensor.of(array, t.dtype)) for array, t in zip(arrays, types)]

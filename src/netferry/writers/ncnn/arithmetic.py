@@ -60,8 +60,17 @@ def binary(t: Ncnn, name: str, x: Value, y: Value) -> View:
     roles = [None if n == 1 else (mine != 1, theirs != 1) for n, mine, theirs in zip(shape, x.shape, y.shape)]
     larger = max((x, y), key=lambda value: (not value.const, sizes.example(sizes.product(value.shape)) or 0))
     layout = t.layout(larger, roles, [(True, True), (True, False), (False, True)])
-    blob = t.layer("BinaryOp", [t.fetch(x, layout), t.fetch(y, layout)], layout.stored_shape(shape), params)
+    blobs = [t.fetch(x, layout), t.fetch(y, layout)]
+    blobs = [_channel_vector(blob, other) for blob, other in zip(blobs, blobs[::-1])]
+    blob = t.layer("BinaryOp", blobs, layout.stored_shape(shape), params)
     return layout.view(blob, shape)
+
+
+def _channel_vector(blob: Blob, other: Blob) -> Blob:
+    """ncnn broadcasts a vector along the outermost axis when their lengths agree, which saves its Reshape."""
+    source = blob.layer.inputs[0] if blob.layer is not None and blob.layer.type == "Reshape" else blob
+    fits = source.shape == other.shape[:1] == blob.shape[:1] and not (blob.batched or other.batched)
+    return source if fits and any(size != 1 for size in other.shape[1:]) else blob
 
 
 def _like(t: Ncnn, value: Value, lead: View) -> Blob:
