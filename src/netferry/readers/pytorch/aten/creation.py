@@ -36,7 +36,9 @@ def filled(b: Builder, shape: Sizes, value: Operand, dtype: np.dtype) -> Value:
 
 @imports("zeros empty", 0)
 @imports("ones", 1)
-def _constant(b: Builder, value: int, size: Sizes, dtype: int | None = None) -> Value:
+def _constant(b: Builder, value: int, size: Sizes, dtype: int | None = None) -> Value | Complex:
+    if dtype in DTYPES and DTYPES[dtype].kind == "c":
+        return _cast(b, filled(b, size, value, FLOAT), DTYPES[dtype])
     return filled(b, size, value, dtype_of(dtype))
 
 
@@ -88,12 +90,12 @@ def copy(b: Builder, self: Value, src: Operand, non_blocking: bool = False) -> V
 
 
 @imports("arange")
-def arange_to(b: Builder, end: Operand, dtype: int | None = None) -> Value:
-    return arange(b, 0, end, 1, dtype)
+def arange_to(b: Builder, end: Operand, *, dtype: int | None = None) -> Value:
+    return arange(b, 0, end, dtype=dtype)
 
 
 @imports("arange")
-def arange(b: Builder, start: Operand, end: Operand, step: Operand = 1, dtype: int | None = None) -> Value:
+def arange(b: Builder, start: Operand, end: Operand, step: Operand = 1, *, dtype: int | None = None) -> Value:
     ends = [item(b, n) if isinstance(n, Value) else n for n in (start, end, step)]
     natural = LONG if all(isinstance(n, (int, Sym)) for n in ends) else FLOAT
     result = dtype_of(dtype, natural)

@@ -19,7 +19,7 @@ def linear(b: Builder, input: Value, weight: Value, bias: Value | None = None) -
     return y if bias is None else b.add(y, bias)
 
 
-@imports("matmul linalg_matmul vdot")
+@imports("matmul linalg_matmul")
 def matmul(b: Builder, self: Value, other: Value) -> Value:
     return matrices.matmul(b, self, other)
 

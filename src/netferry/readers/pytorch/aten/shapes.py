@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from netferry.errors import Decline
 from netferry.ir import Size, Sym, Value, facts, sizes
 from netferry.ir.ratio import Ratio
 from netferry.ops import Builder, known
 from netferry.ops.compose import matrices
 from netferry.ops.declaration import with_size
-from netferry.readers.pytorch.aten.operands import LONG, Complex, Ints, Sizes, Values, at_least, axes_of
+from netferry.readers.pytorch.aten.operands import LONG, Complex, Ints, Sizes, Values, at_least, axes_of, dtype_of
 from netferry.readers.pytorch.aten.table import imports, register
 
 
@@ -50,6 +51,16 @@ def shape_as_tensor(b: Builder, self: Value) -> Value:
 @imports("resolve_conj resolve_neg")
 def identity(b: Builder, self: Value | Complex) -> Value | Complex:
     return self
+
+
+@imports("view view_copy")
+def _reinterpret(b: Builder, self: Value, dtype: int) -> Value:
+    wanted = dtype_of(dtype)
+    if wanted != self.dtype and not (
+        wanted.kind in "iu" and self.dtype.kind in "biu" and wanted.itemsize == self.dtype.itemsize
+    ):
+        raise Decline(f"it reads the bits of {self.dtype} as {wanted}, which no target can")
+    return b.cast(self, wanted)
 
 
 @imports("view view_copy _unsafe_view")

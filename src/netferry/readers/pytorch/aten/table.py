@@ -31,7 +31,24 @@ _COMMON = (
     "resizing",
     "shapes",
 )
-_RARE: tuple[str, ...] = ()
+_RARE = (
+    "algebra",
+    "complex_numbers",
+    "distances",
+    "fourier",
+    "losses",
+    "mathematics",
+    "pooling_variants",
+    "quantization",
+    "rearranging",
+    "recurrent",
+    "scans",
+    "scattering",
+    "sorting",
+    "special",
+    "transformer",
+    "vision",
+)
 # Where and how a tensor is stored does not change its numbers.
 IGNORED = frozenset(("layout", "device", "pin_memory", "memory_format", "non_blocking", "generator", "requires_grad"))
 _NO: Any = object()
@@ -63,17 +80,25 @@ class Importer:
     @functools.cached_property
     def parameters(self) -> dict[str, str]:
         code = self.function.__code__
-        return {n: self.function.__annotations__[n] for n in code.co_varnames[1 + len(self.bound) : code.co_argcount]}
+        listed = code.co_varnames[1 + len(self.bound) : code.co_argcount + code.co_kwonlyargcount]
+        return {name: self.function.__annotations__[name] for name in listed}
+
+    @functools.cached_property
+    def positional(self) -> list[str]:
+        return list(self.parameters)[: self.function.__code__.co_argcount - 1 - len(self.bound)]
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
-        return dict(zip(reversed(self.parameters), reversed(self.function.__defaults__ or ())))
+        trailing = zip(reversed(self.positional), reversed(self.function.__defaults__ or ()))
+        return {**dict(trailing), **(self.function.__kwdefaults__ or {})}
 
     def match(self, b: Builder, args: Sequence[Any], kwargs: Mapping[str, Any], loose: bool) -> dict[str, Any] | None:
         parameters = self.parameters
-        given = dict(zip(parameters, args))
+        given = dict(zip(self.positional, args))
+        if len(args) > len(given) or not given.keys().isdisjoint(kwargs):
+            return None
         given.update({name: item for name, item in kwargs.items() if name in parameters or name not in IGNORED})
-        if len(args) > len(parameters) or not given.keys() <= parameters.keys():
+        if not given.keys() <= parameters.keys():
             return None
         if any(name not in given and name not in self.defaults for name in parameters):
             return None
@@ -121,12 +146,18 @@ def _accepted(b: Builder, item: Any, annotation: str, loose: bool) -> Any:
 
 
 IMPORTERS: dict[str, list[Importer]] = {}
+_FALLBACKS: dict[str, Callable[..., Any]] = {}
 
 
 def register(names: str, function: Callable[..., Any], *bound: Any, lifts: bool = False) -> None:
     """Add an overload under these space-separated names. With `lifts`, a 0-d input passes through as a vector."""
     for name in names.split():
         IMPORTERS.setdefault(name if "::" in name else "aten::" + name, []).append(Importer(function, bound, lifts))
+
+
+def register_fallback(names: Sequence[str], function: Callable[..., Any]) -> None:
+    """`function(b, name, args, kwargs)` takes the calls with complex arguments that match no overload."""
+    _FALLBACKS.update({"aten::" + name: function for name in names})
 
 
 def imports(names: str, *bound: Any, lifts: bool = False) -> Callable[[Function], Function]:
@@ -159,16 +190,32 @@ def call(b: Builder, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) 
     """Add the nodes of one pure operator, such as "aten::add", and return its results."""
     if not knows(name):
         raise Decline("netferry has no importer for this operator")
+    found = _overload(b, name, args, kwargs)
+    if found is None:
+        _load(_RARE)
+        found = _overload(b, name, args, kwargs)
+    if found is None and name in _FALLBACKS and _holds_complex([*args, *kwargs.values()]):
+        return _FALLBACKS[name](b, name, args, kwargs)
+    if found is None:
+        raise Decline(_unsupported(args, kwargs))
+    try:
+        return found[0].run(b, found[1])
+    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        raise Decline(f"{_unsupported(args, kwargs)} ({error})") from error
+
+
+def _overload(
+    b: Builder, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Importer, dict[str, Any]] | None:
     for loose in (False, True):
         for importer in IMPORTERS[name]:
-            if (given := importer.match(b, args, kwargs, loose)) is None:
-                continue
-            try:
-                return importer.run(b, given)
-            except (TypeError, ValueError, LookupError, ArithmeticError) as error:
-                raise Decline(f"{_unsupported(args, kwargs)} ({error})") from error
-        _load(_RARE)
-    raise Decline(_unsupported(args, kwargs))
+            if (given := importer.match(b, args, kwargs, loose)) is not None:
+                return importer, given
+    return None
+
+
+def _holds_complex(item: Any) -> bool:
+    return any(map(_holds_complex, item)) if isinstance(item, (list, tuple)) else isinstance(item, (Complex, complex))
 
 
 def _unsupported(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
