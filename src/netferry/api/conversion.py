@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from netferry import writers
+from netferry import plugin_loading, writers
 from netferry.api.failures import own_errors
-from netferry.api.lowering import loaded_plugins, lower_all
+from netferry.api.lowering import lower_all
 from netferry.api.publishing import Staging
 from netferry.api.report import Result, as_json, describe_source, describe_target
-from netferry.api.source import Source
+from netferry.api.source import Source, weight_files
 from netferry.api.specs import as_sequence
 from netferry.errors import InputError, VerificationError
 
@@ -76,8 +76,9 @@ def convert(
 
             checker = stack.enter_context(checking.Checker(source, targets, against, as_sequence(expect)))
         stack.enter_context(source.evaluating())
-        user_rules = stack.enter_context(loaded_plugins(plugins))
+        user_rules = stack.enter_context(plugin_loading.loaded(as_sequence(plugins)))
         graph = source.read(as_sequence(outputs), options.custom_ops, as_sequence(module_ops))
+        staging.protected += weight_files(graph)
         as_read = graph.copy() if verify else graph
         results = lower_all(graph, targets, options, user_rules)
         source.require_examples_covered(graph)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from netferry import rewrite, writers
-from netferry.api.specs import as_sequence
 from netferry.errors import UnsupportedError
 from netferry.ir import Graph
 
@@ -20,17 +17,6 @@ class Converted(NamedTuple):
     options: writers.Options
     graph: Graph
     lowered: writers.Lowered
-
-
-@contextmanager
-def loaded_plugins(plugins: Any) -> Iterator[Sequence[rewrite.Rule]]:
-    if not as_sequence(plugins):
-        yield ()
-        return
-    from netferry import plugin_loading
-
-    with plugin_loading.loaded([Path(plugin) for plugin in as_sequence(plugins)]) as rules:
-        yield rules
 
 
 def lower_all(

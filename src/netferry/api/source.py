@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from netferry import readers
 from netferry.api import shaping
 from netferry.api.specs import example_shape, parse_specs, with_differing_sizes_dynamic
@@ -70,6 +72,7 @@ class Source:
             specs = with_differing_sizes_dynamic(*self.examples)
         request = readers.Request(specs, outputs)
         if self.path is None:
+            request.inputs = [_with_array(spec) for spec in specs]
             graph = readers.reader("pytorch").read_module(self.module, request)
         else:
             graph = readers.reader(self.framework).read(self.path, request)
@@ -114,3 +117,22 @@ class Source:
                 self.warnings.append(f"The size {old} is not dynamic: this conversion holds only where it is {new}.")
             else:
                 graph.notes.append(f"The size {old} must equal {new}, which stands for both.")
+
+
+def weight_files(graph: Graph) -> set[Path]:
+    """The files that the graph's weights lie in."""
+    pending = [x.const for node in (*graph, graph.end) for x in node.inputs if x is not None and x.const is not None]
+    tensors = set(pending)
+    while pending:
+        sources = set(pending.pop().sources) - tensors
+        tensors |= sources
+        pending += sources
+    return {tensor.file.path for tensor in tensors if tensor.file is not None}
+
+
+def _with_array(spec: readers.InputSpec) -> readers.InputSpec:
+    """Exporting a module needs tensors, but does not look at their values."""
+    if spec.array is not None:
+        return spec
+    array = np.ones(example_shape(spec), np.float32 if spec.dtype is None else spec.dtype)
+    return spec._replace(dtype=array.dtype, array=array)

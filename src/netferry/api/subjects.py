@@ -44,8 +44,8 @@ class Subject:
     def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
         return self.worker.call(self.patience(), self.prober, str(self.path), list(inputs), list(tensors))
 
-    def patience(self) -> float:
-        return patience(self._seconds, self._bytes)
+    def patience(self, work_seconds: float = 0) -> float:
+        return patience(max(self._seconds, work_seconds), self._bytes)
 
     def close(self) -> None:
         self.worker.close()

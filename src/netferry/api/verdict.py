@@ -92,14 +92,18 @@ class Check:
             if not (wrong and probes and self.subject.prober):
                 return
             layers = self.layer_errors(self.failed.example)
-            # An error often grows on its way, so it may start below the tolerance.
-            threshold = min(self.tolerance, min(wrong.values()) / 10) if self.tolerance < 1e-3 else self.tolerance / 2
-            first = divergence.first_diverging(layers, [self.graph.outputs[index] for index in wrong], threshold)
+            ends = [self.graph.outputs[index] for index in wrong]
+            first = divergence.first_diverging(self.graph, layers, ends, self.threshold(wrong))
             if first is None:
                 self.lines.append("Every inner layer that can be read agrees, so the fault is in the last layers.")
             else:
                 self.findings["first_difference"] = first
                 self.lines += divergence.explain(first, self.findings["layers"])
+
+    def threshold(self, wrong: dict[int, float]) -> float:
+        """The error from which a layer counts as differing. Errors often grow on the way, so it may be below the limit."""
+        lowest = self.tolerance / (10 if self.tolerance < 1e-3 else 2)
+        return max(lowest, min(self.tolerance, min(wrong.values()) / 10))
 
     def layer_errors(self, example: Example) -> dict[Any, Any]:
         layers = divergence.layer_errors(self.graph, self.probes(), self.subject.read, example)

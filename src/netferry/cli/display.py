@@ -40,6 +40,7 @@ def show_json(report: dict[str, Any]) -> None:
 
 
 def show_interface(report: dict[str, Any]) -> None:
+    say(f"{report['source']['name']} ({report['source']['framework']})")
     table([(role, item["name"], type_text(item)) for role in ("input", "output") for item in report[role + "s"]])
     if report["assumptions"]:
         say(f"  assumes {'; '.join(report['assumptions'])}")
@@ -51,7 +52,6 @@ def show_report(report: dict[str, Any], as_json: bool, folder: Path) -> None:
     if as_json:
         show_json(report)
     else:
-        say(f"{report['source']['name']} ({report['source']['framework']})")
         show_interface(report)
         for target, entry in report["targets"].items():
             say(f"{target}: {', '.join(str(folder / name) for name in entry['files'])}")
@@ -60,6 +60,10 @@ def show_report(report: dict[str, Any], as_json: bool, folder: Path) -> None:
             passed = entry["check"]["status"] == "passed"
             for line in entry["check"].get("message", "Not verified.").splitlines():
                 say(f"  {line}", "green" if passed else "yellow")
+    show_warnings(report)
+
+
+def show_warnings(report: dict[str, Any]) -> None:
     for warning in report["warnings"]:
         say(f"Warning: {warning}", "yellow", err=True)
 

@@ -8,7 +8,7 @@ import click
 
 from netferry._version import __version__
 
-COMMANDS = ("convert",)
+COMMANDS = ("convert", "inspect", "verify", "bench", "ops", "completion")
 
 
 class _LazyGroup(click.Group):

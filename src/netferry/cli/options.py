@@ -6,8 +6,10 @@ import click
 
 # Paths are checked where they are used, with better advice than click's; this type only drives completion.
 PATH = click.Path(readable=False)
+PRECISIONS = click.Choice(["fp32", "fp16"], case_sensitive=False)
 
 model = click.argument("model", type=PATH)
+converted = click.argument("converted", type=PATH)
 inputs = click.option(
     "--input",
     "inputs",
@@ -30,9 +32,6 @@ outputs = click.option(
 )
 plugins = click.option(
     "--plugin", "plugins", metavar="FILE", type=PATH, multiple=True, help="Your own ops and rewrite rules."
-)
-precision = click.option(
-    "--precision", type=click.Choice(["fp32", "fp16"], case_sensitive=False), default="fp32", show_default=True
 )
 against = click.option(
     "--against",

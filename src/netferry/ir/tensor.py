@@ -23,6 +23,7 @@ class MappedFile:
     """A file mapped read-only, whose pages can be handed back to the system."""
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         with path.open("rb") as file:
             self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else None
         self.data = memoryview(b"" if self._map is None else self._map)
@@ -84,6 +85,11 @@ class Tensor:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def file(self) -> MappedFile | None:
+        """The file that the data lies in, unless it is computed or in memory."""
+        return None
+
     def array(self) -> np.ndarray:
         """All the values. The result may be a view, so never write to it."""
         return self.rows(0, self.shape[0])
@@ -133,6 +139,10 @@ class _Stored(Tensor):
     @property
     def key(self) -> Hashable:
         return self._array.__array_interface__["data"][0], self.dtype, self.shape, self._array.strides
+
+    @property
+    def file(self) -> MappedFile | None:
+        return self._file
 
     def array(self) -> np.ndarray:
         return self._array

@@ -25,7 +25,7 @@ def evaluate(
     outer: Mapping[Symbol, int] | None = None,
     adjust: Callable[[Value, np.ndarray], np.ndarray] | None = None,
 ) -> list[np.ndarray]:
-    """The graph's outputs. `watch` sees each value as it is computed, and `adjust` replaces it. Dead values are freed."""
+    """The graph's outputs. `watch` sees each value as it is computed, and `adjust` replaces it; dead ones go."""
     bound = dict(outer or {})
     arrays: dict[Value, np.ndarray] = {}
     waiting: dict[Value, int] = {}

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from netferry.ir import Graph, Node, Origin, Value
+from netferry.ir import Graph, Origin, Value
 from netferry.ops import evaluate
 from netferry.verify import comparison, probing
 from netferry.verify.examples import Example
@@ -72,7 +72,9 @@ def operands(value: Value) -> list[Value]:
     return [x for x in value.producer.inputs if x is not None] if value.producer is not None else []
 
 
-def first_diverging(layers: dict[Value, Layer], wrong: Sequence[Value], threshold: float) -> Layer | None:
+def first_diverging(
+    source: Graph, layers: dict[Value, Layer], wrong: Sequence[Value], threshold: float
+) -> Layer | None:
     """The earliest layer whose error lasts until a wrong output. An error that later layers erase is not the cause."""
     suspects = upstream(wrong, operands, lambda value: value in layers and error_in(layers[value]) <= threshold)
     first = next((value for value in layers if value in suspects), None)
@@ -80,10 +82,13 @@ def first_diverging(layers: dict[Value, Layer], wrong: Sequence[Value], threshol
         return None
     # Source ops between the last values that agree and this one cannot be seen on their own.
     hidden = upstream(operands(first), operands, layers.__contains__)
-    nodes: list[Node] = [node for node in first.producer.graph if not hidden.isdisjoint(node.outputs)]  # type: ignore[union-attr]
-    own = _describe_origin(first.producer.origin, first.producer.op.name)  # type: ignore[union-attr]
-    covered = [_describe_origin(node.origin, node.op.name) for node in nodes if node.op.name != "sizes"]
-    return layers[first] | {"covers": list({str(origin): origin for origin in (*covered, own)}.values())}
+    return layers[first] | {"covers": origins(source, {first, *hidden})}
+
+
+def origins(source: Graph, values: set[Value]) -> list[dict[str, str]]:
+    """The source ops that compute these values, in order."""
+    nodes = [node for node in source if node.op.name != "sizes" and not values.isdisjoint(node.outputs)]
+    return list({node.origin: _describe_origin(node.origin, node.op.name) for node in nodes}.values())
 
 
 def place_text(origin: dict[str, Any]) -> str:

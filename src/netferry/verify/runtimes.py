@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from netferry.verify import ncnn_files
+
 Arrays = Sequence[np.ndarray]
 Tensors = dict[str, np.ndarray]
 
@@ -45,7 +47,7 @@ def probe_ncnn_script(path: str, inputs: Arrays, blobs: Sequence[str]) -> Tensor
         runpy.run_path(path)["run"](*inputs)
     finally:
         ncnn.Net = plain
-    found = extract_blobs(extractors[-1][1], blobs)
+    found = ncnn_files.extract(extractors[-1][1], blobs)
     extractors[-1][1].clear()
     return found
 
@@ -64,15 +66,6 @@ class _Unclosed:
 
     def __exit__(self, *exception: object) -> None:
         pass
-
-
-def extract_blobs(extractor: Any, blobs: Sequence[str]) -> Tensors:
-    found = {}
-    for blob in blobs:
-        status, mat = extractor.extract(blob)
-        if status == 0 and not mat.empty():
-            found[blob] = np.array(mat.numpy(batch_index=0) if mat.n > 1 else mat.numpy())
-    return found
 
 
 def onnx_session(

@@ -1,0 +1,69 @@
+"""`netferry verify`: the check of a conversion, on files that already exist."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from netferry import plugin_loading
+from netferry.api.existing import Existing
+from netferry.api.failures import own_errors
+from netferry.api.report import describe_source
+from netferry.api.source import Source
+from netferry.api.truth import Truth
+from netferry.api.verdict import Check, run_trials
+from netferry.errors import VerificationError
+from netferry.verify import divergence, matching
+
+
+def verify(
+    model: str | Path,
+    converted: str | Path,
+    inputs: Sequence[Any] = (),
+    *,
+    inputs2: Sequence[Any] = (),
+    outputs: Sequence[str] = (),
+    precision: str | None = None,
+    plugins: Sequence[Any] = (),
+    against: str | None = None,
+    expect: Sequence[Any] = (),
+) -> dict[str, Any]:
+    """The report. Raises VerificationError if the check fails."""
+    with own_errors(), ExitStack() as stack:
+        existing = Existing(Path(converted))
+        subject = existing.subject()
+        stack.callback(subject.close)
+        source = Source(model, inputs or existing.reported_specs(), inputs2)
+        truth = Truth(source, against, expect)
+        stack.callback(truth.close)
+        stack.enter_context(plugin_loading.loaded(plugins))
+        graph = source.read(outputs)
+        check = Check(existing.target, subject, graph, precision or existing.precision)
+        run_trials([check], truth, graph)
+        if check.failed and check.actual is not None:
+            with check.diagnosing():
+                _locate(check, existing)
+        if check.failed and graph.symbols() and not (inputs or existing.report):
+            check.lines.append("If it was converted for fixed sizes, give those with --input.")
+        source.warnings += check.warnings
+        report = describe_source(source, graph) | {"verified": not check.failed}
+        entry = {"files": [file.name for file in existing.files], "precision": precision or existing.precision}
+        report["targets"] = {existing.target: entry | {"check": check.as_dict()}}
+    if check.failed:
+        raise VerificationError("\n".join(check.lines), report)
+    return report
+
+
+def _locate(check: Check, existing: Existing) -> None:
+    assert check.failed is not None
+    wrong, example = check.wrong_outputs(), check.failed.example
+    if not (wrong and existing.steps):
+        return
+    tensors = check.subject.read(example.inputs, [name for step in existing.steps for name in step.outputs])
+    ends = {existing.outputs[index]: check.graph.outputs[index] for index in wrong}
+    first = matching.first_unmatched(check.graph, example, existing.steps, tensors, ends, check.threshold(wrong))
+    if first is not None:
+        check.findings["first_difference"] = first
+        check.lines += divergence.explain(first, [])

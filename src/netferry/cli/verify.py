@@ -1,0 +1,33 @@
+"""`netferry verify`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from netferry.cli import display, options
+
+
+@click.command("verify")
+@options.model
+@options.converted
+@options.inputs
+@options.inputs2
+@options.outputs
+@click.option(
+    "--precision", type=options.PRECISIONS, help="Which tolerance applies. Default: as the weights are stored."
+)
+@options.plugins
+@options.against
+@options.expect
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Compare CONVERTED, made by any converter, with its source MODEL.
+
+    CONVERTED is an .ncnn.param, .onnx or .pnnx.param file.
+    """
+    from netferry.api.verification import verify
+
+    display.show_report(verify(**arguments), as_json, Path(arguments["converted"]).parent)
