@@ -1,0 +1,136 @@
+"""Branches and loops. What a body assigns to an outer variable becomes one more result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Graph, Type, Value, sizes
+from netferry.readers.paddle.importers.arrays import TensorArray
+from netferry.readers.paddle.importers.table import Context
+from netferry.readers.paddle.program import Operation
+from netferry.readers.paddle.scope import Scope, Unavailable
+
+if TYPE_CHECKING:
+    from netferry.readers.paddle.translation import Translator
+
+_MOST_PASSES = 8
+
+
+def _condition(b: Context, value: Value) -> Value:
+    return b.cast(b.reshape(value, ()), bool)
+
+
+def _tensor(b: Context, held: Any) -> Value | None:
+    """What a variable holds as one tensor; None for an empty list, or for what cannot cross into a body."""
+    if isinstance(held, TensorArray):
+        return held.stacked(b)
+    return held if isinstance(held, Value) else None
+
+
+def _like(held: Any, value: Value) -> Any:
+    return TensorArray(stack=value) if isinstance(held, TensorArray) else value
+
+
+def _empty(b: Context, like: Value, is_array: bool) -> Value:
+    shape = [size if isinstance(size, int) else 0 for size in like.shape]
+    return b.full([0, *shape[1:]] if is_array else shape, 0, like.dtype)
+
+
+def _assign(scope: Scope, op: Operation, outer: Sequence[str], results: list[Any]) -> list[Any]:
+    scope.variables.update(zip(outer, results[len(op.results) :]))
+    return results[: len(op.results)]
+
+
+def read_if(translator: Translator, b: Context, op: Operation, scope: Scope) -> list[Any]:
+    condition = _condition(b, scope.get(op.operands[0]))
+    outer = list(dict.fromkeys(name for body in op.bodies for name in scope.written_by(body)))
+    if condition.const is not None:
+        body, inner = op.bodies[0 if condition.scalar() else 1], scope.child()
+        translator.run(body, b.graph, inner)
+        return _assign(scope, op, outer, [inner.variables.get(name) for name in [*body.yields, *outer]])
+    branches, held = [Context(Graph(), b.origin), Context(Graph(), b.origin)], []
+    for branch, body in zip(branches, op.bodies, strict=True):
+        inner = scope.child()
+        translator.run(body, branch.graph, inner)
+        held.append([inner.variables.get(name) for name in [*body.yields, *outer]])
+    agreeing = []
+    for pair in zip(*held, strict=True):
+        first, second = map(_tensor, branches, pair)
+        if all(isinstance(item, TensorArray) for item in pair) and (some := first or second):
+            first, second = first or _empty(branches[0], some, True), second or _empty(branches[1], some, True)
+        agreeing.append(bool(first and second and (first.dtype, first.rank) == (second.dtype, second.rank)))
+        for branch, value in zip(branches, (first, second)):
+            if value and agreeing[-1]:
+                branch.graph.add_output(value)
+    graphs = [branch.graph for branch in branches]
+    values = iter(b.if_(condition, [*graphs[0].capture(), *graphs[1].capture()], *graphs) if any(agreeing) else ())
+    mismatch = Unavailable("it uses a value whose dtype or rank differs between the two branches of an if")
+    results = [_like(item, next(values)) if agree else mismatch for item, agree in zip(held[0], agreeing)]
+    return _assign(scope, op, outer, results)
+
+
+def read_while(translator: Translator, b: Context, op: Operation, scope: Scope) -> list[Any]:
+    """The body is read again until the types of the carried values hold for every iteration."""
+    [body], condition = op.bodies, _condition(b, scope.get(op.operands[0]))
+    outer = scope.written_by(body)
+    held = [scope.variables.get(str(name)) for name in [*op.operands[1:], *outer]]
+    starts = [_tensor(b, item) for item in held]
+    types = [start and start.type for start in starts]
+    # Where a variable has no value before the loop, Paddle starts it with a stand-in of any type.
+    replaced = set()
+    for _ in range(_MOST_PASSES):
+        inside, inner = Context(Graph(), b.origin), scope.child()
+        inside.graph.add_input("iteration", np.int64, ())
+        inputs = [kind and inside.graph.add_input("", *kind) for kind in types]
+        for name, item, value in zip([*body.arguments, *outer], held, inputs, strict=True):
+            inner.variables[name] = _like(item, value) if value else item
+        translator.run(body, inside.graph, inner)
+        ends = [_tensor(inside, inner.variables.get(name)) for name in [*body.yields[1:], *outer]]
+        before = list(types)
+        for index, (value, end) in enumerate(zip(inputs, ends, strict=True)):
+            if end is None:
+                if value is not None:
+                    raise Decline("a value that the loop carries is not a tensor after the first iteration")
+            elif value is None or (value.dtype, value.rank) != (end.dtype, end.rank):
+                if index in replaced or (value is not None and _is_read(value, end)):
+                    raise Decline(f"a value that the loop carries changes from {types[index]} to {end.type}")
+                replaced.add(index)
+                start = starts[index] = _reinterpreted(b, starts[index], end, isinstance(held[index], TensorArray))
+                types[index] = start.type
+            else:
+                types[index] = _general(value.type, end.type, starts[index])
+        if types == before:
+            break
+    else:
+        raise Decline("the shapes that the loop carries do not settle")
+    for value in [_condition(inside, inner.get(body.yields[0])), *filter(None, ends)]:
+        inside.graph.add_output(value)
+    carried = list(filter(None, starts))
+    values = iter(b.loop(None, condition, [*carried, *inside.graph.capture()], inside.graph, len(carried)))
+    return _assign(
+        scope, op, outer, [_like(item, next(values)) if start else item for item, start in zip(held, starts)]
+    )
+
+
+def _is_read(value: Value, end: Value) -> bool:
+    """Whether the body depends on a carried value whose type it changes. A lone element may change rank."""
+    return bool(value.uses) and not (value.dtype == end.dtype and set(value.shape + end.shape) == {1})
+
+
+def _reinterpreted(b: Context, start: Value | None, end: Value, is_array: bool) -> Value:
+    if start is not None and start.dtype == end.dtype and set(start.shape + end.shape) == {1}:
+        return b.reshape(start, end.shape)
+    return _empty(b, end, is_array)
+
+
+def _general(entering: Type, leaving: Type, start: Any) -> Type:
+    """Sizes that an iteration changes become data-dependent."""
+    shape = [
+        sizes.symbol("carried", low=0) if mine == first and mine != theirs else mine
+        for mine, theirs, first in zip(entering.shape, leaving.shape, start.shape)
+    ]
+    return Type(entering.dtype, tuple(shape))

@@ -1,0 +1,21 @@
+"""One importer for each Paddle op, under its PIR name; a module for each family."""
+
+from netferry.readers.paddle.importers import (  # noqa: F401  (importing a family fills the table)
+    activation,
+    arithmetic,
+    arrays,
+    creation,
+    detection,
+    indexing,
+    layers,
+    losses,
+    matrices,
+    pooling,
+    reduction,
+    resize,
+    sequences,
+    shape,
+)
+from netferry.readers.paddle.importers.table import IMPORTERS
+
+__all__ = ["IMPORTERS"]

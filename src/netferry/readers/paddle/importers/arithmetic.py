@@ -1,0 +1,259 @@
+"""Element-wise arithmetic, comparisons, logic and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from netferry.ir import Value, facts
+from netferry.ops.compose import statistics
+from netferry.readers.paddle.importers.table import Context, Setting, imports
+from netferry.readers.paddle.program import dtype_of
+
+_FLOAT_FUNCTIONS = (
+    "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 reciprocal rsqrt sigmoid silu "
+    "sin sinh sqrt tan tanh"
+)
+
+
+def _unary(names: str, function: Callable[[Context, Value], Value]) -> None:
+    imports(names)(lambda b, x: function(b, x))
+
+
+def _binary(names: str, function: Callable[[Context, Value, Value], Value]) -> None:
+    def importer(b: Context, x: Value, y: Value, *, axis: int = -1) -> Value:
+        # The legacy `axis` says where the operand of lower rank starts.
+        if axis != -1 and x.rank != y.rank:
+            rank = max(x.rank, y.rank)
+            x, y = (value if value.rank == rank else _aligned(b, value, axis, rank) for value in (x, y))
+        return function(b, *promoted(b, x, y))
+
+    imports(names)(importer)
+
+
+def _aligned(b: Context, x: Value, axis: int, rank: int) -> Value:
+    while x.rank + axis > rank:
+        x = b.squeeze(x, -1)
+    return b.align(x, axis, rank)
+
+
+def promoted(b: Context, *values: Value) -> list[Value]:
+    """The values in one dtype. Old programs leave that to the runtime."""
+    floats = [value.dtype for value in values if value.dtype.kind == "f"]
+    dtype = functools.reduce(np.promote_types, floats or [value.dtype for value in values])
+    return [b.cast(value, dtype) for value in values]
+
+
+def _op(name: str, b: Context, *operands: Value) -> Value:
+    return getattr(b, name)(*operands)
+
+
+def _on_floats(name: str, b: Context, x: Value) -> Value:
+    return _op(name, b, b.floating(x))
+
+
+def _rounding(name: str, b: Context, x: Value) -> Value:
+    return _op(name, b, x) if x.dtype.kind == "f" else x
+
+
+def _on_numbers(name: str, b: Context, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "b":
+        return b.cast(_op(name, b, b.cast(x, np.int32), b.cast(y, np.int32)), bool)
+    return _op(name, b, x, y)
+
+
+def _logical(name: str, b: Context, *operands: Value) -> Value:
+    return _op(f"logical_{name}", b, *(b.cast(x, bool) for x in operands))
+
+
+def _bitwise(name: str, b: Context, *operands: Value) -> Value:
+    return _op(("logical_" if operands[0].dtype.kind == "b" else "bitwise_") + name, b, *operands)
+
+
+def _ignoring_nan(name: str, b: Context, x: Value, y: Value) -> Value:
+    if x.dtype.kind != "f":
+        return _op(name, b, x, y)
+    return _op(name, b, b.where(b.isnan(x), y, x), b.where(b.isnan(y), x, y))
+
+
+def _float_test(name: str, b: Context, x: Value) -> Value:
+    return _op(name, b, x) if x.dtype.kind == "f" else b.full(x.shape, False, bool)
+
+
+def _is_finite(b: Context, x: Value) -> Value:
+    return b.logical_not(b.logical_or(_float_test("isnan", b, x), _float_test("isinf", b, x)))
+
+
+def _copy_sign(b: Context, x: Value, y: Value) -> Value:
+    # 1 / y tells -0 from 0.
+    negative = b.logical_or(b.lt(y, 0), b.lt(b.reciprocal(b.floating(y)), 0))
+    return b.where(negative, b.neg(b.abs(x)), b.abs(x))
+
+
+for _name in _FLOAT_FUNCTIONS.split():
+    _unary(_name, functools.partial(_on_floats, _name))
+for _name in ("abs", "relu", "sign"):
+    _unary(_name, functools.partial(_op, _name))
+for _name, _own in {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "round"}.items():
+    _unary(_name, functools.partial(_rounding, _own))
+for _name in ("isnan", "isinf"):
+    _unary(_name, functools.partial(_float_test, _name))
+_unary("isfinite", _is_finite)
+_unary("square", lambda b, x: b.mul(x, x))
+_unary("logical_not", functools.partial(_logical, "not"))
+_unary("bitwise_not", functools.partial(_bitwise, "not"))
+_unary("angle", lambda b, x: b.mul(b.cast(b.lt(x, 0), x.dtype), math.pi))
+
+for _name, _own in {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "maximum": "maximum",
+    "minimum": "minimum",
+    "elementwise_pow": "pow",
+    "remainder": "mod",
+    "floor_divide": "floor_div",
+    "trunc_divide": "trunc_div",
+    "equal": "eq",
+    "not_equal": "ne",
+    "less_than": "lt",
+    "less_equal": "le",
+    "greater_than": "gt",
+    "greater_equal": "ge",
+}.items():
+    _binary(_name, functools.partial(_on_numbers, _own))
+for _name in ("and", "or", "xor"):
+    _binary(f"logical_{_name}", functools.partial(_logical, _name))
+    _binary(f"bitwise_{_name}", functools.partial(_bitwise, _name))
+_binary("divide", lambda b, x, y: b.div(x, y) if x.dtype.kind == "f" else b.trunc_div(x, y))
+_binary("fmax", functools.partial(_ignoring_nan, "maximum"))
+_binary("fmin", functools.partial(_ignoring_nan, "minimum"))
+_binary("atan2", lambda b, x, y: b.atan2(*(v if v.dtype.kind == "f" else b.cast(v, np.float64) for v in (x, y))))
+_binary("heaviside", lambda b, x, y: b.where(b.eq(x, 0), y, b.cast(b.gt(x, 0), x.dtype)))
+_binary("copysign", _copy_sign)
+
+
+@imports("bitwise_left_shift", unused="is_arithmetic")
+def bitwise_left_shift(b: Context, x: Value, y: Value) -> Value:
+    return b.shift_left(x, y)
+
+
+@imports("bitwise_right_shift")
+def bitwise_right_shift(b: Context, x: Value, y: Value, *, is_arithmetic: bool = True) -> Value:
+    shifted = b.shift_right(x, y)
+    if is_arithmetic or x.dtype.kind == "u":
+        return shifted
+    # Clear the copies of the sign bit.
+    signs = b.mul(b.shift_right(b.const(np.iinfo(x.dtype).min, x.dtype), y), 2)
+    return b.bitwise_and(shifted, b.bitwise_not(signs))
+
+
+@imports("cast", unused="in_dtype")
+def cast(b: Context, x: Value, *, dtype: Any) -> Value:
+    return b.cast(x, dtype_of(dtype))
+
+
+@imports("scale")
+def scale(b: Context, x: Value, scale: Setting = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True) -> Value:
+    factor, shift = b.scalar(scale, x.dtype), b.const(bias, x.dtype)
+    x = b.add(x, shift) if bias and not bias_after_scale else x
+    x = x if factor.scalar() == 1 else b.mul(x, factor)
+    return b.add(x, shift) if bias and bias_after_scale else x
+
+
+@imports("increment")
+def increment(b: Context, x: Value, *, value: float = 1.0) -> Value:
+    return b.add(x, b.const(value, x.dtype))
+
+
+@imports("pow")
+def power(b: Context, x: Value, y: Setting = 1.0) -> Value:
+    return b.pow(x, b.scalar(y, x.dtype))
+
+
+@imports("round")
+def round_(b: Context, x: Value, *, decimals: int = 0) -> Value:
+    if x.dtype.kind != "f":
+        return x
+    scaled = b.mul(x, 10.0**decimals) if decimals else x
+    # Ties go to the even neighbour from Paddle 3.1 on, and away from zero before.
+    ties_to_even = b.pir_version >= 2
+    y = b.round(scaled) if ties_to_even else b.mul(b.sign(scaled), b.floor(b.add(b.abs(scaled), 0.5)))
+    return b.div(y, 10.0**decimals) if decimals else y
+
+
+@imports("clip")
+def clip(b: Context, x: Value, min: Setting, max: Setting) -> Value:
+    if x.dtype.kind != "f":
+        # A missing bound is stored as a float, which may lie outside the integer's range.
+        limit = np.iinfo(x.dtype)
+        for bound, pick in ((min, b.maximum), (max, b.minimum)):
+            number = bound.scalar() if isinstance(bound, Value) else bound
+            if number is None or limit.min < number < limit.max:
+                x = pick(x, b.scalar(bound, x.dtype))
+        return x
+    low, high = b.scalar(min, x.dtype), b.scalar(max, x.dtype)
+    if low.const is None or high.const is None:
+        return b.minimum(b.maximum(x, low), high)
+    return b.clip(x, low.scalar(), high.scalar())
+
+
+@imports("add_n")
+def add_n(b: Context, inputs: list[Value]) -> Value:
+    return functools.reduce(b.add, inputs)
+
+
+@imports("where")
+def where(b: Context, condition: Value, x: Value, y: Value) -> Value:
+    return b.where(b.cast(condition, bool), *promoted(b, x, y))
+
+
+@imports("masked_fill")
+def masked_fill(b: Context, x: Value, mask: Value, value: Value) -> Value:
+    return b.where(b.cast(mask, bool), b.cast(value, x.dtype), x)
+
+
+@imports("lerp")
+def lerp(b: Context, x: Value, y: Value, weight: Value) -> Value:
+    return b.add(x, b.mul(weight, b.sub(y, x)))
+
+
+@imports("logit")
+def logit(b: Context, x: Value, *, eps: float = 0.0) -> Value:
+    x = b.clip(x, eps, 1 - eps) if eps else x
+    return b.log(b.div(x, b.sub(1, x)))
+
+
+@imports("isclose")
+def isclose(b: Context, x: Value, y: Value, rtol: Setting, atol: Setting, *, equal_nan: bool = False) -> Value:
+    x, y = b.floating(x), b.floating(y)
+    relative, absolute = (b.scalar(float(t) if isinstance(t, str) else t, x.dtype) for t in (rtol, atol))
+    close = b.logical_or(b.eq(x, y), b.le(b.abs(b.sub(x, y)), b.add(b.mul(b.abs(y), relative), absolute)))
+    return b.logical_or(close, b.logical_and(b.isnan(x), b.isnan(y))) if equal_nan else close
+
+
+@imports("allclose")
+def allclose(b: Context, x: Value, y: Value, rtol: Setting, atol: Setting, *, equal_nan: bool = False) -> Value:
+    return statistics.all_true(b, isclose(b, x, y, rtol, atol, equal_nan=equal_nan), range(x.rank))
+
+
+@imports("equal_all")
+def equal_all(b: Context, x: Value, y: Value) -> Value:
+    return statistics.all_true(b, b.eq(x, y), range(x.rank)) if facts.same_shape(x.shape, y.shape) else b.const(False)
+
+
+@imports("label_smooth")
+def label_smooth(b: Context, label: Value, prior_dist: Value | None = None, *, epsilon: float) -> Value:
+    prior = b.reciprocal(b.const(label.shape[-1], label.dtype)) if prior_dist is None else b.flatten(prior_dist)
+    return b.add(b.mul(label, 1 - epsilon), b.mul(prior, epsilon))
+
+
+@imports("select_input")
+def select_input(b: Context, choices: list[Value], mask: Value) -> Value:
+    if mask.const is not None:
+        return choices[mask.scalar()]
+    return b.take(b.stack(choices, 0), b.scalar(mask, np.int64))

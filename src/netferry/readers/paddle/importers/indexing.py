@@ -1,0 +1,252 @@
+"""Slices, gathers and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Size, Value, sizes
+from netferry.ops.builder import slice_bounds
+from netferry.ops.declaration import with_size
+from netferry.ops.reduction import highest, lowest
+from netferry.readers.paddle.importers.arrays import TensorArray, array_read
+from netferry.readers.paddle.importers.table import Context, Setting, imports
+
+
+@imports("slice", unused="infer_flags")
+def slice_(
+    b: Context,
+    x: Value | TensorArray,
+    starts: Setting,
+    ends: Setting,
+    *,
+    axes: list[int],
+    decrease_axis: Sequence[int] = (),
+) -> Value:
+    if isinstance(x, TensorArray):
+        if not decrease_axis:
+            raise Decline("it takes a part of a list; only single items can be read")
+        return array_read(b, x, b.const(b.size(starts)))
+    return strided_slice(b, x, starts, ends, [1] * len(axes), axes=axes, decrease_axis=decrease_axis)
+
+
+@imports("strided_slice", unused="infer_flags")
+def strided_slice(
+    b: Context,
+    x: Value,
+    starts: Setting,
+    ends: Setting,
+    strides: Setting,
+    *,
+    axes: list[int],
+    decrease_axis: Sequence[int] = (),
+) -> Value:
+    steps = b.ints(strides, "the step of a slice")
+    for axis, start, end, step in zip(axes, b.size_list(starts), b.size_list(ends), steps, strict=True):
+        if axis in decrease_axis:
+            x = _one_element(b, x, axis, start)
+        else:
+            x = b.python_slice(x, axis, start, end, step)
+    return b.squeeze(x, *decrease_axis)
+
+
+def _one_element(b: Context, x: Value, axis: int, index: Size) -> Value:
+    if sizes.example(index) is None:
+        return b.take(x, b.const([index], np.int64), axis)
+    return b.unsqueeze(b.select(x, axis, index), b.axis(axis, x.rank))
+
+
+@imports("set_value_with_tensor", unused="dtype")
+def set_value_with_tensor(
+    b: Context,
+    x: Value,
+    values: Value | list[float],
+    starts: Setting,
+    ends: Setting,
+    steps: Setting,
+    *,
+    axes: list[int],
+    decrease_axes: Sequence[int] = (),
+    none_axes: Sequence[int] = (),
+    shape: Sequence[int] = (),
+) -> Value:
+    update = b.cast(values, x.dtype) if isinstance(values, Value) else b.const(np.reshape(values, shape or -1), x.dtype)
+    parts, target, reversed_axes = [], x.shape, []
+    for axis, start, end, step in zip(axes, b.size_list(starts), b.size_list(ends), b.ints(steps), strict=True):
+        size = x.shape[axis]
+        if axis in decrease_axes:
+            first = slice_bounds(size, start, None)[0]
+            last, step = first + 1, 1
+        elif step > 0:
+            first, last = slice_bounds(size, start, end)
+        else:
+            near, far = slice_bounds(size, -1 - start, -1 - end)
+            step = -step
+            first, last = size - 1 - near - (sizes.ceil_div(far - near, step) - 1) * step, size - near
+            reversed_axes.append(axis)
+        parts.append((axis, first, last, step))
+        target = with_size(target, axis, sizes.ceil_div(last - first, step))
+    if 0 in target:
+        return x
+    # The value broadcasts against what the index expression would read.
+    seen: list[Size | None] = [None if axis in decrease_axes else size for axis, size in enumerate(target)]
+    for axis in none_axes:
+        seen.insert(axis, 1)
+    update = b.flip(b.reshape(_spread(b, update, [size for size in seen if size is not None]), target), reversed_axes)
+    return _updated(b, x, update, parts)
+
+
+def _spread(b: Context, update: Value, shape: Sequence[Size]) -> Value:
+    """Broadcast to a shape that may have fewer axes."""
+    return b.expand(b.squeeze(update, *range(update.rank - len(shape))), shape)
+
+
+def _updated(b: Context, x: Value, update: Value, parts: list[tuple[int, Size, Size, int]]) -> Value:
+    if not parts:
+        return update
+    return b.slice_update(x, _updated(b, b.slice(x, *parts[0]), update, parts[1:]), *parts[0])
+
+
+@imports("set_value")
+def set_value(
+    b: Context,
+    x: Value,
+    starts: Setting,
+    ends: Setting,
+    steps: Setting,
+    *,
+    axes: list[int],
+    decrease_axes: list[int],
+    none_axes: list[int],
+    shape: list[int],
+    values: list[float],
+) -> Value:
+    return set_value_with_tensor(
+        b, x, values, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes, shape=shape
+    )
+
+
+@imports("gather", unused="overwrite")
+def gather(b: Context, x: Value, index: Value, axis: Setting = 0) -> Value:
+    return b.take(x, b.squeeze(index, 1) if index.rank == 2 else index, b.one_int(axis))
+
+
+@imports("index_select")
+def index_select(b: Context, x: Value, index: Value, *, axis: int = 0) -> Value:
+    return b.take(x, b.flatten(index), axis)
+
+
+@imports("gather_nd")
+def gather_nd(b: Context, x: Value, index: Value) -> Value:
+    return b.expand(x, index.shape[:-1] + x.shape) if index.shape[-1] == 0 else b.gather_nd(x, index)
+
+
+@imports("take_along_axis")
+def take_along_axis(b: Context, x: Value, indices: Value, *, axis: int) -> Value:
+    return b.gather_elements(x, indices, axis)
+
+
+@imports("index_sample")
+def index_sample(b: Context, x: Value, index: Value) -> Value:
+    return b.gather_elements(x, index, 1)
+
+
+_TRAINING_ONLY = "sparse is_sparse is_distributed remote_prefetch is_test entry table_class grad_inplace"
+
+
+@imports("embedding", unused=_TRAINING_ONLY)
+def embedding(b: Context, x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
+    if padding_idx >= 0 and weight.const is not None and not weight.const.rows(padding_idx, padding_idx + 1).any():
+        padding_idx = -1
+    y = b.take(weight, x)
+    return y if padding_idx < 0 else b.mul(y, b.unsqueeze(b.cast(b.ne(x, padding_idx), y.dtype), -1))
+
+
+@imports("lookup_table", unused=f"{_TRAINING_ONLY} entry_config")
+def lookup_table(b: Context, weight: Value, ids: Value, *, padding_idx: int = -1) -> Value:
+    return embedding(b, b.squeeze(ids, -1), weight, padding_idx=padding_idx)
+
+
+@imports("multiplex")
+def multiplex(b: Context, inputs: list[Value], index: Value) -> Value:
+    choice = b.cast(b.flatten(index), np.int64)
+    return b.gather_nd(b.stack(inputs, 0), b.stack([choice, b.iota(choice.shape[0])], 1))
+
+
+@imports("nonzero")
+def nonzero(b: Context, condition: Value) -> Value:
+    return b.nonzero(b.cast(condition, bool))
+
+
+@imports("masked_select")
+def masked_select(b: Context, x: Value, mask: Value) -> Value:
+    x, mask = b.broadcast_all(x, mask)
+    return b.take(b.flatten(x), b.squeeze(b.nonzero(b.flatten(mask)), 1))
+
+
+@imports("scatter")
+def scatter(b: Context, x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
+    places = b.reshape(index, (sizes.product(index.shape), 1))
+    updates = b.narrow(updates, 0, 0, places.shape[0]) if index.rank else b.reshape(updates, (1, *x.shape[1:]))
+    if overwrite:
+        return b.scatter_nd(x, places, updates)
+    return b.scatter_nd(b.scatter_nd(x, places, b.full_like(updates, 0)), places, updates, "add")
+
+
+@imports("scatter_nd_add")
+def scatter_nd_add(b: Context, x: Value, index: Value, updates: Value) -> Value:
+    return b.scatter_nd(x, index, updates, "add")
+
+
+@imports("index_add")
+def index_add(b: Context, x: Value, index: Value, add_value: Value, *, axis: int) -> Value:
+    return b.move(b.scatter_nd(b.move(x, axis, 0), b.unsqueeze(index, 1), b.move(add_value, axis, 0), "add"), 0, axis)
+
+
+@imports("index_put")
+def index_put(b: Context, x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
+    if len(indices) == 1 and indices[0].dtype.kind == "b" and sizes.product(value.shape) == 1:
+        fill = b.reshape(value, ())
+        return b.where(b.align(indices[0], 0, x.rank), b.add(x, fill) if accumulate else fill, x)
+    columns: list[Value] = []
+    for index in indices:
+        columns += b.unstack(b.nonzero(index), 1) if index.dtype.kind == "b" else [b.cast(index, np.int64)]
+    places = b.stack(b.broadcast_all(*columns), -1)
+    updates = _spread(b, value, places.shape[:-1] + x.shape[len(columns) :])
+    return b.scatter_nd(x, places, updates, "add" if accumulate else "replace")
+
+
+@imports("put_along_axis")
+def put_along_axis(
+    b: Context, x: Value, indices: Value, values: Value, *, axis: int, reduce: str, include_self: bool = True
+) -> Value:
+    combines = {"assign": "replace", "multiply": "mul", "mul": "mul", "amax": "max", "amin": "min"}
+    combine = "add" if reduce in ("add", "mean") else combines[reduce]
+    for along, size in enumerate(indices.shape):
+        values = b.narrow(values, along, 0, size)
+    if not include_self and combine != "replace":
+        neutral: Any = {"add": 0, "mul": 1, "max": lowest(x.dtype), "min": highest(x.dtype)}[combine]
+        x = b.scatter_elements(x, indices, b.full_like(values, neutral), axis)
+    y = b.scatter_elements(x, indices, values, axis, combine)
+    if reduce != "mean":
+        return y
+    counts = b.scatter_elements(b.full_like(x, int(include_self)), indices, b.full_like(values, 1), axis, "add")
+    return (b.div if x.dtype.kind == "f" else b.floor_div)(y, b.maximum(counts, 1))
+
+
+@imports("searchsorted")
+def searchsorted(b: Context, sequence: Value, values: Value, *, out_int32: bool = False, right: bool = False) -> Value:
+    sequence = sequence if sequence.rank == 1 else b.unsqueeze(sequence, -2)
+    passed = (b.le if right else b.lt)(sequence, b.unsqueeze(b.cast(values, sequence.dtype), -1))
+    return b.reduce_sum(b.cast(passed, np.int32 if out_int32 else np.int64), [-1])
+
+
+@imports("bincount")
+def bincount(b: Context, x: Value, weights: Value | None = None, minlength: Setting = 0) -> Value:
+    length = sizes.maximum(b.size(b.reduce_max(x, [0])) + 1, b.size(minlength))
+    amounts = b.full(x.shape, 1, np.int64) if weights is None else weights
+    amounts = amounts if weights is None or weights.dtype == np.float32 else b.cast(weights, np.float64)
+    return b.scatter_nd(b.full([length], 0, amounts.dtype), b.unsqueeze(x, 1), amounts, "add")

@@ -1,0 +1,244 @@
+"""Reductions, norms, running totals and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Value, facts, sizes
+from netferry.ops.compose import statistics
+from netferry.readers.paddle.importers.table import Context, Setting, imports
+from netferry.readers.paddle.program import dtype_of
+
+
+def _axes(b: Context, x: Value, axis: Setting, reduce_all: bool = False) -> list[int]:
+    """No axis means all of them."""
+    named = [] if reduce_all or not x.rank else b.ints(axis)
+    return sorted({b.axis(a, x.rank) for a in named}) or list(range(x.rank))
+
+
+def _reduction(names: str, reduce: Callable[[Context, Value, list[int], bool], Value]) -> None:
+    def importer(
+        b: Context, x: Value, axis: Setting = (), *, keepdim: bool = False, reduce_all: bool = False, dtype: Any = None
+    ) -> Value:
+        return reduce(b, b.cast(x, dtype_of(dtype, x.dtype)), _axes(b, x, axis, reduce_all), keepdim)
+
+    imports(names, unused="in_dtype")(importer)
+
+
+def _mean(b: Context, x: Value, axes: list[int], keepdim: bool) -> Value:
+    return b.cast(b.reduce_mean(b.floating(x), axes, keepdim), x.dtype)
+
+
+_reduction("mean mean_all", _mean)
+_reduction("max amax", lambda b, *arguments: b.reduce_max(*arguments))
+_reduction("min amin", lambda b, *arguments: b.reduce_min(*arguments))
+_reduction("prod", lambda b, *arguments: b.reduce_prod(*arguments))
+_reduction("all", statistics.all_true)
+_reduction("any", statistics.any_true)
+_reduction("logsumexp", statistics.logsumexp)
+
+
+@imports("sum", unused="in_dtype")
+def sum_(
+    b: Context, x: Value, axis: Setting = (), *, dtype: Any = None, keepdim: bool = False, reduce_all: bool = False
+) -> Value:
+    widened = x.dtype.kind == "b" or (x.dtype == np.int32 and b.pir_version)
+    total = b.cast(x, dtype_of(dtype, np.int64 if widened else x.dtype))
+    return b.reduce_sum(total, _axes(b, x, axis, reduce_all), keepdim)
+
+
+@imports("nansum")
+def nansum(b: Context, x: Value, axis: Setting = (), *, dtype: Any = None, keepdim: bool = False) -> Value:
+    return sum_(b, b.where(b.isnan(x), 0, x) if x.dtype.kind == "f" else x, axis, dtype=dtype, keepdim=keepdim)
+
+
+@imports("var")
+def var(b: Context, x: Value, *, axis: list[int], keepdim: bool, unbiased: bool, correction: float) -> Value:
+    return statistics.variance(b, x, _axes(b, x, axis), keepdim, correction if correction != 1 else int(unbiased))
+
+
+@imports("std")
+def std(b: Context, x: Value, *, axis: list[int], keepdim: bool, unbiased: bool, correction: float) -> Value:
+    return b.sqrt(var(b, x, axis=axis, keepdim=keepdim, unbiased=unbiased, correction=correction))
+
+
+@imports("p_norm", unused="epsilon")
+def p_norm(
+    b: Context, x: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False
+) -> Value:
+    return statistics.vector_norm(b, x, porder, _axes(b, x, axis, asvector), keepdim)
+
+
+@imports("frobenius_norm", unused="in_dtype out_dtype")
+def frobenius_norm(b: Context, x: Value, axis: Setting, *, keep_dim: bool, reduce_all: bool = False) -> Value:
+    return statistics.vector_norm(b, x, 2, _axes(b, x, axis, reduce_all), keep_dim)
+
+
+@imports("norm", unused="is_test")
+def norm(b: Context, x: Value, *, axis: int, epsilon: float) -> tuple[Value, Value]:
+    length = b.sqrt(b.add(b.reduce_sum(b.mul(x, x), [axis], True), epsilon))
+    return b.div(x, length), length
+
+
+@imports("dist")
+def dist(b: Context, x: Value, y: Value, *, p: float) -> Value:
+    return p_norm(b, b.sub(x, y), porder=p, asvector=True)
+
+
+@imports("renorm")
+def renorm(b: Context, x: Value, *, p: float, axis: int, max_norm: float) -> Value:
+    others = [a for a in range(x.rank) if a != b.axis(axis, x.rank)]
+    return b.mul(x, b.div(max_norm, b.maximum(statistics.vector_norm(b, x, p, others, True), max_norm)))
+
+
+@imports("clip_by_norm")
+def clip_by_norm(b: Context, x: Value, *, max_norm: float) -> Value:
+    return b.mul(x, b.div(max_norm, b.maximum(p_norm(b, x, asvector=True), max_norm)))
+
+
+def _position_of(name: str) -> None:
+    def importer(
+        b: Context, x: Value, axis: Setting, *, keepdims: bool = False, flatten: bool = False, dtype: Any = None
+    ) -> Value:
+        if flatten or not x.rank:
+            found = b.reshape(getattr(b, name)(b.flatten(x), 0), [1] * (x.rank if keepdims else 0))
+        else:
+            found = getattr(b, name)(x, b.one_int(axis), keepdims)
+        return b.cast(found, dtype_of(dtype, np.int64))
+
+    imports(name)(importer)
+
+
+_position_of("argmax")
+_position_of("argmin")
+
+
+@imports("topk", unused="sorted")
+def topk(b: Context, x: Value, k: Setting = 1, *, axis: int = -1, largest: bool = True) -> tuple[Value, ...]:
+    return tuple(b.topk(x, b.size(k), axis, largest))
+
+
+@imports("argsort", unused="stable")
+def argsort(b: Context, x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, ...]:
+    return tuple(b.topk(x, x.shape[axis], axis, descending))
+
+
+@imports("kthvalue")
+def kthvalue(b: Context, x: Value, *, k: int, axis: int = -1, keepdim: bool = False) -> tuple[Value, ...]:
+    found = [b.narrow(part, axis, k - 1, 1) for part in b.topk(x, k, axis, False)]
+    return tuple(part if keepdim else b.squeeze(part, axis) for part in found)
+
+
+@imports("median")
+def median(b: Context, x: Value, *, axis: list[int], keepdim: bool, mode: str) -> tuple[Value, Value | None]:
+    axes = _axes(b, x, axis)
+    kept = [a for a in range(x.rank) if a not in axes]
+    rows = b.flatten(b.transpose(x, kept + axes), len(kept))
+    size = rows.shape[-1]
+    values, places = b.topk(rows, size // 2 + 1, -1, False)
+    shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdim or a not in axes]
+    lower, upper = (b.reshape(b.narrow(values, -1, at, 1), shape) for at in ((size - 1) // 2, size // 2))
+    y = b.mul(b.add(b.floating(lower), b.floating(upper)), 0.5) if mode == "avg" else lower
+    if x.dtype.kind == "f":
+        y = b.where(b.reshape(statistics.any_true(b, b.isnan(rows), [-1]), shape), np.nan, y)
+    return y, None if mode == "avg" else b.reshape(b.narrow(places, -1, (size - 1) // 2, 1), shape)
+
+
+def _scan(
+    b: Context, x: Value, axis: int, total: Callable[..., Value], start: Any, exclusive: bool, reverse: bool
+) -> Value:
+    x = b.flip(x, [axis]) if reverse else x
+    y = total(x)
+    y = b.pad_axis(b.slice(y, axis, 0, x.shape[axis] - 1), axis, 1, 0, value=start) if exclusive else y
+    return b.flip(y, [axis]) if reverse else y
+
+
+def _doubled(b: Context, x: Value, axis: int, combine: Callable[[Value, Value], Value]) -> Value:
+    """A running total in a logarithmic number of steps."""
+    size, shift = facts.fixed(x.shape[axis], "the length of a running total"), 1
+    while shift < size:
+        merged = combine(b.slice(x, axis, 0, size - shift), b.slice(x, axis, shift, size))
+        x, shift = b.concat([b.slice(x, axis, 0, shift), merged], axis), shift * 2
+    return x
+
+
+@imports("cumsum")
+def cumsum(
+    b: Context, x: Value, axis: Setting = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    x, along = (b.flatten(x), 0) if flatten else (x, b.one_int(axis))
+    return _scan(b, x, along, lambda v: b.cumsum(v, along), 0, exclusive, reverse) if x.rank else x
+
+
+@imports("cumprod")
+def cumprod(b: Context, x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    return _scan(b, x, dim, lambda v: _doubled(b, v, dim, b.mul), 1, exclusive, reverse)
+
+
+@imports("logcumsumexp")
+def logcumsumexp(
+    b: Context, x: Value, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    def total(v: Value) -> Value:
+        return _doubled(b, v, axis, lambda left, right: statistics.logaddexp(b, left, right))
+
+    x, axis = (b.flatten(x), 0) if flatten else (x, axis)
+    return _scan(b, x, axis, total, float(np.finfo(x.dtype).min), exclusive, reverse)
+
+
+def _running_extreme(name: str, pick: str) -> None:
+    def importer(b: Context, x: Value, *, axis: int = -1, dtype: Any = None) -> tuple[Value, Value | None]:
+        y = _doubled(b, x, axis, getattr(b, pick))
+        if not b.wants(1):
+            return y, None
+        # The last of equal elements wins.
+        places = b.mul(b.cast(b.eq(x, y), np.int64), b.positions(x.shape, axis))
+        return y, b.cast(_doubled(b, places, axis, b.maximum), dtype_of(dtype, np.int64))
+
+    imports(name)(importer)
+
+
+_running_extreme("cummax", "maximum")
+_running_extreme("cummin", "minimum")
+
+
+def _runs(b: Context, x: Value) -> tuple[Value, Value, Value]:
+    """For the runs of equal elements in a vector: where each starts, each element's run, and their lengths."""
+    size = x.shape[0]
+    fresh = b.concat([b.const([True]), b.ne(b.slice(x, 0, 1, size), b.slice(x, 0, 0, size - 1))], 0)
+    starts = b.squeeze(b.nonzero(fresh), 1)
+    bounds = b.concat([starts, b.const([size], np.int64)], 0)
+    lengths = b.sub(b.narrow(bounds, 0, 1, starts.shape[0]), starts)
+    return starts, b.sub(b.cumsum(b.cast(fresh, np.int64), 0), 1), lengths
+
+
+def _as_vector(b: Context, x: Value, axis: list[int]) -> Value:
+    if axis and x.rank > 1:
+        raise Decline("it compares whole rows; only single elements are supported")
+    if facts.holds(sizes.product(x.shape), "==", 0):
+        raise Decline("its input is empty")
+    return b.flatten(x)
+
+
+@imports("unique", unused="return_index return_inverse return_counts")
+def unique(b: Context, x: Value, *, axis: list[int], dtype: Any, is_sorted: bool = True) -> tuple[Value, ...]:
+    if not is_sorted:
+        raise Decline("only sorted results are supported")
+    vector = _as_vector(b, x, axis)
+    ordered, order = b.topk(vector, vector.shape[0], 0, False)
+    starts, runs, lengths = _runs(b, ordered)
+    inverse = b.scatter_elements(runs, order, runs, 0)
+    return b.take(ordered, starts), *(
+        b.cast(part, dtype_of(dtype)) for part in (b.take(order, starts), inverse, lengths)
+    )
+
+
+@imports("unique_consecutive", unused="return_inverse return_counts")
+def unique_consecutive(b: Context, x: Value, *, axis: list[int], dtype: Any) -> tuple[Value, ...]:
+    vector = _as_vector(b, x, axis)
+    starts, runs, lengths = _runs(b, vector)
+    return b.take(vector, starts), b.cast(runs, dtype_of(dtype)), b.cast(lengths, dtype_of(dtype))

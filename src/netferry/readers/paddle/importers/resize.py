@@ -1,0 +1,95 @@
+"""Interpolation and sampling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netferry.errors import Decline
+from netferry.ir import Size, Value, sizes
+from netferry.readers.paddle.importers.table import Context, Setting, imports
+
+_MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
+
+
+def _scaled(b: Context, size: Size, factor: float) -> Size:
+    """Paddle multiplies in the precision that the file stores the factor in, and truncates."""
+    dtype = np.float32 if float(np.float32(factor)) == factor else np.float64
+    if isinstance(size, int):
+        return int(dtype(size) * dtype(factor))
+    return b.size(b.cast(b.mul(b.const(size, dtype), factor), np.int64))
+
+
+def _factors(scale: Setting, count: int) -> list[float]:
+    if isinstance(scale, Value):
+        if scale.const is None:
+            raise Decline("its scale factor is computed when the model runs; give the output size instead")
+        scale = scale.const.array().reshape(-1).tolist()
+    factors = list(scale) if isinstance(scale, (list, tuple)) else [scale]
+    return (factors * count)[:count] if factors and min(factors) > 0 else []
+
+
+@imports("nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp")
+def interpolate(
+    b: Context,
+    x: Value,
+    out_size: Value | None = None,
+    size_tensor: Sequence[Value] = (),
+    scale_tensor: Value | None = None,
+    *,
+    interp_method: str,
+    align_corners: bool,
+    align_mode: int = 1,
+    data_format: str = "NCHW",
+    out_d: int = 0,
+    out_h: int = 0,
+    out_w: int = 0,
+    scale: Sequence[float] | float = (),
+) -> Value:
+    x = b.channels_first(x, data_format)
+    spatial, mode = x.shape[2:], _MODES[interp_method]
+    factors = [] if size_tensor else _factors(scale_tensor or scale, len(spatial))
+    size = b.size_list(size_tensor or out_size) or [_scaled(b, *pair) for pair in zip(spatial, factors)]
+    size = size or [out_d, out_h, out_w][-len(spatial) :]
+    if tuple(size) == spatial:
+        return b.in_format(x, data_format)
+    centred = mode == "cubic" or (mode == "linear" and align_mode == 0)
+    coordinates = "align_corners" if align_corners else "half_pixel" if centred else "asymmetric"
+    if coordinates == "half_pixel" and mode == "linear" and 1 in size and _single_outputs_take_the_first(b, x):
+        for axis in (axis for axis, count in enumerate(size, 2) if count == 1):
+            x = b.narrow(x, axis, 0, 1)
+    # The first version of these ops has one factor, which only sets the size.
+    steps = factors if factors and not isinstance(scale, float) else None
+    y = b.resize(x, size, mode, coordinates, steps, "half_up" if mode == "nearest" and align_corners else "floor")
+    return b.in_format(y, data_format)
+
+
+def _single_outputs_take_the_first(b: Context, x: Value) -> bool:
+    return b.pir_version < 4
+
+
+@imports("grid_sample")
+def grid_sample(
+    b: Context,
+    x: Value,
+    grid: Value,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+) -> Value:
+    return b.grid_sample(x, grid, _MODES[mode], padding_mode, align_corners)
+
+
+@imports("affine_grid")
+def affine_grid(b: Context, theta: Value, output_shape: Setting, *, align_corners: bool = True) -> Value:
+    spatial = b.size_list(output_shape)[2:]
+    lines = []
+    for axis, size in enumerate(spatial):
+        steps = b.mul(b.positions(spatial, axis, theta.dtype), 2)
+        lines.append(
+            b.sub(b.div(steps, sizes.maximum(size - 1, 1)) if align_corners else b.div(b.add(steps, 1), size), 1)
+        )
+    points = b.stack(b.broadcast_all(*lines[::-1], b.const(1, theta.dtype)), -1)
+    return b.unflatten(b.matmul(b.flatten(points, 0, -1), b.swap(theta)), 1, spatial)

@@ -1,0 +1,209 @@
+"""The walk over a program, which hands each op to its importer."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from netferry import limits
+from netferry.errors import Decline, InputError
+from netferry.ir import Graph, Origin, Tensor, Type, Value, sizes
+from netferry.ops import bindings
+from netferry.readers.paddle import control
+from netferry.readers.paddle.importers import IMPORTERS
+from netferry.readers.paddle.importers.table import Context
+from netferry.readers.paddle.program import Block, Operation, Program, Slot, Stored, dtype_of, names_in
+from netferry.readers.paddle.scope import Scope, Unavailable, flattened
+from netferry.readers.request import Declared, Request
+
+STRUCTURAL = {"if": control.read_if, "while": control.read_while}
+_PACKING = {
+    "builtin.combine": lambda operands, attrs: (list(operands),),
+    "builtin.split": lambda operands, attrs: tuple(operands[0]),
+    "builtin.slice": lambda operands, attrs: (operands[0][attrs["index"]],),
+}
+_LITERALS = ("full", "full_int_array")
+
+
+def translate(program: Program, weights: dict[str, Tensor], request: Request) -> Graph:
+    if not program.outputs:
+        raise InputError(
+            "the Paddle program has no outputs: it is truncated, or not an inference model. "
+            "Export it again with paddle.jit.save or paddle.static.save_inference_model."
+        )
+    graph, scope = Graph(), Scope(ChainMap())
+    values = request.add_inputs(graph, [_declared(program, *pair) for pair in program.inputs])
+    scope.variables.update({variable: value for (_, variable), value in zip(program.inputs, values)})
+    for name, variable in program.parameters:
+        complex_valued = weights[name].dtype.kind == "c"
+        scope.variables[variable] = (
+            Unavailable(f"its parameter {name} is complex") if complex_valued else graph.constant(weights[name], name)
+        )
+    if any(isinstance(stored, Stored) and stored.dtype == "bfloat16" for stored in program.types.values()):
+        graph.notes.append("The model's bfloat16 tensors are computed in float32.")
+    translator = Translator(program)
+    translator.run(program.main, graph, scope)
+    b = Context(graph, Origin("fetch"))
+    for name, variable in program.outputs:
+        try:
+            value = scope.get(variable)
+            if not isinstance(value, Value):
+                raise Decline(f"output {name!r} is a list of tensors; stack or concatenate it in the model")
+        except Decline as reason:
+            [value] = b.opaque([], [_type(program.types.get(variable))], str(reason))
+        graph.add_output(value, name)
+    return graph
+
+
+def _declared(program: Program, name: str, variable: str) -> Declared:
+    stored = program.types.get(variable)
+    if not isinstance(stored, Stored):
+        raise InputError(f"input {name!r} is not a dense tensor. Export the model with tensors as its inputs.")
+    try:
+        return Declared(name, dtype_of(stored.dtype), [None if size < 0 else size for size in stored.shape])
+    except Decline:
+        raise InputError(f"input {name!r} has dtype {stored.dtype}. Export the model with real inputs.") from None
+
+
+class Translator:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.used = {variable for _, variable in program.outputs}
+        self._literals = set()
+        for op in program.main.walk():
+            self.used.update(names_in([*op.operands, *op.variable_attrs.values()]))
+            self.used.update(name for body in op.bodies for name in body.yields)
+            if op.kind in _LITERALS:
+                self._literals.update(names_in(op.results))
+        self._steps = 0
+
+    def run(self, block: Block, graph: Graph, scope: Scope) -> None:
+        b = Context(graph)
+        b.pir_version = self.program.pir_version
+        for op in block.operations:
+            # Loop bodies are read more than once, so nesting multiplies the work.
+            self._steps += 1
+            limits.check("the number of ops read", self._steps, limits.NODES)
+            b.origin = Origin(op.name, op.modules, op.location, dict(op.attrs))
+            b.wanted = [not self.used.isdisjoint(names_in([slot])) for slot in op.results]
+            try:
+                try:
+                    results = self._results(b, op, scope)
+                except Decline as reason:
+                    results = self._gap(b, op, scope, str(reason))
+                self._store(op, results, scope)
+            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError) as error:
+                raise InputError(
+                    f"{op.name} at {b.origin} has operands or attributes that do not fit it ({error!r}). "
+                    "Check the shapes of the inputs; if they are right, the file is damaged: export it again."
+                ) from None
+
+    def _results(self, b: Context, op: Operation, scope: Scope) -> Sequence[Any]:
+        bound = bindings.bound_op("paddle", op.name)
+        if op.problem and bound is None:
+            raise Decline(op.problem)
+        if op.kind in STRUCTURAL:
+            return STRUCTURAL[op.kind](self, b, op, scope)
+        operands = [scope.get(slot) for slot in op.operands]
+        if op.kind in _PACKING:
+            return _PACKING[op.kind](operands, op.attrs)
+        if bound is not None:
+            count = len(operands) if any(name.startswith("*") for name in bound.inputs) else len(bound.inputs)
+            while operands and operands[-1] is None:
+                operands.pop()
+            arguments = [*operands[:count], *map(_plain, operands[count:])]
+            results: Sequence[Any] = bindings.import_bound(b, bound, arguments, op.attrs)
+            results = [results] if self._gives_one_list(op) else results
+        elif op.kind in IMPORTERS:
+            importer = IMPORTERS[op.kind]
+            for name, slot, operand in zip(importer.operands, op.operands, operands):
+                if slot in self._literals and name in importer.settings:
+                    b.origin.settings[name] = _plain(operand)  # type: ignore[index]
+            attrs = {**op.attrs, **{name: scope.get(slot) for name, slot in op.variable_attrs.items()}}
+            results = importer(b, operands, attrs)
+        else:
+            raise Decline("netferry does not know this op")
+        return [self._checked(b, slot, result) for slot, result in zip(op.results, results)]
+
+    def _gives_one_list(self, op: Operation) -> bool:
+        first = op.results[0] if len(op.results) == 1 else None
+        return isinstance(first, tuple) or isinstance(self.program.types.get(first or ""), list)
+
+    def _checked(self, b: Context, slot: Slot, result: Any) -> Any:
+        """Compare a result with the type that the file states for it."""
+        stored = self.program.types.get(slot) if isinstance(slot, str) else None
+        if stored is None or result is None or slot not in self.used:
+            return result
+        if not self.program.pir_version:
+            # Paddle before 2.5 had no tensors of rank 0.
+            widen = (
+                isinstance(result, Value) and isinstance(stored, Stored) and (result.shape, stored.shape) == ((), (1,))
+            )
+            return b.reshape(result, [1]) if widen else result
+        values, types = (result, stored) if isinstance(stored, list) else ([result], [stored])
+        if len(values) != len(types):
+            raise Decline(f"netferry finds {len(values)} results, but the file says {len(types)}")
+        for value, wanted in zip(values, types):
+            agree = value.dtype == dtype_of(wanted.dtype) and value.rank == len(wanted.shape)
+            if not agree or any(
+                n >= 0 and sizes.example(m) not in (n, None) for m, n in zip(value.shape, wanted.shape)
+            ):
+                raise Decline(f"netferry finds the result {value.type}, but the file says {wanted}")
+        return result
+
+    def _gap(self, b: Context, op: Operation, scope: Scope, reason: str) -> list[Any]:
+        """Stand in for the op, with the result types that the file states."""
+        operands = [x for x in flattened(map(scope.variables.get, names_in(op.operands))) if isinstance(x, Value)]
+
+        def types_of(slot: Slot) -> Any:
+            stored = self.program.types.get(slot) if isinstance(slot, str) else slot
+            if isinstance(slot, tuple):
+                return [_type(self.program.types.get(name)) for name in slot]
+            return list(map(_type, stored)) if isinstance(stored, list) else slot and _type(stored)
+
+        # What a branch or a loop assigns to outer variables depends on it too.
+        outer = [name for body in op.bodies for name in scope.written_by(body)]
+        types = [types_of(slot) for slot in [*op.results, *outer]]
+        flat = [item for item in flattened(types) if item is not None]
+        known = op.kind in IMPORTERS or op.kind in STRUCTURAL
+        remedy = "" if known else bindings.plugin_skeleton("paddle", op.name, len(operands), len(flat), op.attrs)
+        values = iter(b.opaque(operands, flat, reason, remedy))
+        results = [[next(values) for _ in t] if isinstance(t, list) else t and next(values) for t in types]
+        scope.variables.update(zip(outer, results[len(op.results) :]))
+        return results
+
+    def _store(self, op: Operation, results: Sequence[Any], scope: Scope) -> None:
+        for index, slot in enumerate(op.results):
+            result = results[index] if index < len(results) else None
+            names = names_in([slot])
+            if result is None:
+                parts = [Unavailable(f"it uses result {index} of {op.name}, which netferry does not compute")] * len(
+                    names
+                )
+            else:
+                parts = result if isinstance(slot, tuple) else [result] * len(names)
+            for name, part in zip(names, parts, strict=True):
+                scope.variables[name] = part
+                if isinstance(part, Value) and not part.name and part.const is None:
+                    part.name = name
+
+
+def _type(stored: Any) -> Type:
+    """For a result that is not computed. Where the file states no usable type, any will do."""
+    if not isinstance(stored, Stored):
+        return Type(np.dtype(np.float32), ())
+    shape = tuple(sizes.symbol("size", low=0) if size < 0 else size for size in stored.shape)
+    try:
+        return Type(dtype_of(stored.dtype), shape)
+    except Decline:
+        return Type(np.dtype(np.float32), shape)
+
+
+def _plain(operand: Any) -> Any:
+    """A constant operand as Python numbers."""
+    if not isinstance(operand, Value) or operand.const is None:
+        return operand
+    return operand.scalar() if operand.const.size == 1 else operand.const.array().tolist()
