@@ -8,15 +8,8 @@ from typing import Any
 from netferry.errors import InputError
 from netferry.formats.archive import Archive
 from netferry.ir import Graph
+from netferry.readers.detection import EXPORT_LINES
 from netferry.readers.request import Request
-
-_EXPORT_LINES = """Build the model in Python, load the weights into it, and export it:
-
-    model.eval()
-    program = torch.export.export(model, (torch.rand(1, 3, 224, 224),))
-    torch.export.save(program, "model.pt2")
-
-Or convert it directly: netferry.convert(model, to="ncnn", inputs=(x,), out="build/")"""
 
 
 def read(path: Path, request: Request) -> Graph:
@@ -58,7 +51,7 @@ def _read_archive(archive: Archive, request: Request) -> Graph:
         raise archive.damaged(f"its program is malformed ({type(error).__name__}: {str(error)[:200]})") from error
     if _enter(archive, "data.pkl"):
         raise _only_weights(archive.label)
-    raise InputError(f"{archive.label} is a zip archive, but holds no PyTorch model. {_EXPORT_LINES}")
+    raise InputError(f"{archive.label} is a zip archive, but holds no PyTorch model. {EXPORT_LINES}")
 
 
 def _enter(archive: Archive, marker: str) -> bool:
@@ -77,5 +70,5 @@ def _check_byte_order(archive: Archive) -> None:
 def _only_weights(label: str) -> InputError:
     return InputError(
         f"{label} was written by torch.save: it holds a state_dict or a pickled module, but not the model's "
-        f"computation. {_EXPORT_LINES}"
+        f"computation. {EXPORT_LINES}"
     )
