@@ -99,7 +99,7 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Any]], Rule]:
 
 def text_rule(pattern: str, replacement: str) -> Rule:
     """Declare a rule whose pattern and replacement are in PNNX's param syntax, with `%name` captures."""
-    from netferry.rewrite.text import text_rule as compiled
+    from netferry.readers.pnnx.rules import text_rule as compiled
 
     _declare(result := compiled(pattern, replacement))
     return result

@@ -36,8 +36,11 @@ def _if(t: PnnxLowerer, a: Attrs, condition: Value, *captures: Value) -> Any:
 @table("loop")
 def _loop(t: PnnxLowerer, a: Attrs, trips: Value | None, condition: Value | None, *operands: Value) -> Any:
     body, borrowed = t.body(a.body, "LoopBody")
-    varying = any(own.shape != first.shape for own, first in zip(a.body.inputs[1:], operands[: a.carried]))
-    args = {"trips": trips, "condition": condition, "carried": a.carried, "shapes_vary": varying}
+    for own, first in zip(body.inputs[1:], operands[: a.carried]):
+        own.varying = [
+            axis for axis, size in enumerate(own.type.shape if own.type else ()) if size != first.shape[axis]
+        ]
+    args = {"trips": trips, "condition": condition, "carried": a.carried}
     step = t.step(LOOP, [*operands, *borrowed], args)
     step.bodies, step.module = {"body": body}, "loop"
     return step.outputs

@@ -100,7 +100,7 @@ class _Printer:
 def _input_params(operand: Operand, top_level: bool) -> dict[str, Any]:
     """What a shape cannot say: that it is empty, and the name and the example of each "?"."""
     if operand.type is None or not top_level:
-        return {}
+        return {"varying": operand.varying} if operand.varying else {}
     if not operand.type.shape:
         return {"shape": (), "dtype": pnnx.TORCH_DTYPES[operand.type.dtype.name]}
     dynamic = [size for size in operand.type.shape if isinstance(size, Sym)]

@@ -17,10 +17,12 @@ _MOST_FUNCTIONS = 6
 class Operand:
     """What a step gives: a tensor, or a size if `type` is None."""
 
-    __slots__ = ("label", "name", "type")
+    __slots__ = ("label", "name", "type", "varying")
 
     def __init__(self, type: Type | None, label: str = "") -> None:
         self.type, self.label, self.name = type, label, ""
+        # For a value that a loop carries, the axes whose sizes change between iterations.
+        self.varying: list[int] = []
 
 
 class Step:

@@ -1,0 +1,62 @@
+"""Evaluating a pnnx.Expression over tensors, numbers and dynamic sizes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from netferry.errors import Decline
+from netferry.formats.pnnx import Apply
+from netferry.ir import Sym, Value, sizes
+from netferry.ops import Builder
+from netferry.readers.pnnx.table import torch_op
+from netferry.readers.pnnx.tensors import as_number, as_size
+from netferry.readers.pytorch import aten
+
+_ATEN_NAMES = {
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+    "max": "maximum",
+    "min": "minimum",
+}
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "max": sizes.maximum,
+    "min": sizes.minimum,
+}
+
+
+def evaluate(b: Builder, expression: Any, operands: Sequence[Any]) -> Any:
+    if isinstance(expression, list):
+        return [evaluate(b, item, operands) for item in expression]
+    if isinstance(expression, Apply):
+        return _apply(b, expression.function, [evaluate(b, item, operands) for item in expression.arguments])
+    if not isinstance(expression, str) or not any(mark in expression for mark in "@([,"):
+        return expression
+    if not expression[1:].isdecimal() or int(expression[1:]) >= len(operands):
+        raise ValueError(f"{expression[:60]!r} is neither a well-formed expression nor one of its operands")
+    return operands[int(expression[1:])]
+
+
+def _apply(b: Builder, function: str, arguments: list[Any]) -> Any:
+    if function == "size":
+        tensor, axis = arguments
+        return tensor.shape[b.axis(axis, tensor.rank)]
+    if function == "int":
+        return as_size(b, *arguments)
+    if function in _ON_SIZES and all(type(item) in (int, Sym) for item in arguments):
+        return _ON_SIZES[function](*arguments)
+    name = _ATEN_NAMES.get(function, function)
+    if not aten.knows(f"aten::{name}"):
+        raise Decline(f"netferry does not know the function {function[:60]}")
+    result = torch_op(b, name, *arguments)
+    return result if any(isinstance(item, Value) for item in arguments) else as_number(b, result)
