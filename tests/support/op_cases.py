@@ -179,6 +179,7 @@ def _binary():
         case(f"bitwise_{op}", on(f"bitwise_{op}", pair("int32")))
     for op in ("shift_left", "shift_right", "pow"):
         case(f"{op}_int", on(op, lambda b: [b.indices(3, 5, size=9), b.x(5, dtype="int64", low=0, high=4)]))
+    case("atan2_zeros", lambda b: b.atan2(b.given([[1, -1, 0, 0, 2]]), b.given([[-0.0, -0.0, 0, -2, 0]])))
     case("pow", lambda b: b.pow(b.x(3, 5, low=0.2), b.x(3, 1)))
     case("pow_cube", lambda b: b.pow(b.x(3, 5), 3))
     case("pow_int_cube", lambda b: b.pow(b.indices(3, 5, size=9), 3))
@@ -246,7 +247,10 @@ def _movement():
     case("pixel_unshuffle", lambda b: b.pixel_unshuffle(b.x(1, 2, 4, 6), 2))
     both("channel_shuffle", lambda b: b.channel_shuffle(image(b, 6), 2))
     case("iota_dynamic", lambda b: _with_length(b, lambda n: b.iota(n, b.dtype("f"))))
-    case("sizes_dynamic", lambda b: _with_length(b, lambda n: b.const((3 * n - 40) // 4 + sizes.minimum(n, 7), b.dtype("f"))))
+    case(
+        "sizes_dynamic",
+        lambda b: _with_length(b, lambda n: b.const((3 * n - 40) // 4 + sizes.minimum(n, 7), b.dtype("f"))),
+    )
     for name in ("iota_dynamic", "sizes_dynamic"):
         CASES[name] = functools.partial(CASES[name], True)
     both("sizes_list", lambda b: [b.relu(x := image(b)), b.const([x.shape[2] * x.shape[3], 3, x.shape[3] // 2])])

@@ -107,11 +107,22 @@ class Tensor:
         if self.size <= _EAGER_ELEMENTS:
             yield np.ascontiguousarray(self.array()).reshape(-1)
             return
-        step = max(1, _CHUNK_ELEMENTS * self.shape[0] // self.size)
-        for start in range(0, self.shape[0], step):
-            yield np.ascontiguousarray(self.rows(start, min(start + step, self.shape[0]))).reshape(-1)
+        for piece in self._pieces():
+            yield np.ascontiguousarray(piece).reshape(-1)
             self.release()
         self._forget()
+
+    def _pieces(self) -> Iterator[np.ndarray]:
+        step = _CHUNK_ELEMENTS * self.shape[0] // self.size
+        if not step and isinstance(self, (_Stored, _Elementwise)):
+            # One row is too large, so cut along later axes too; slicing these kinds computes nothing.
+            axis = next(axis for axis, size in enumerate(self.shape) if size > 1)
+            step = max(1, _CHUNK_ELEMENTS * self.shape[axis] // self.size)
+            for start in range(0, self.shape[axis], step):
+                yield from self.slice(axis, start, min(start + step, self.shape[axis]))._pieces()
+            return
+        for start in range(0, self.shape[0], step or 1):
+            yield self.rows(start, min(start + (step or 1), self.shape[0]))
 
     def _forget(self) -> None:
         for source in self.sources:

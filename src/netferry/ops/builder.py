@@ -140,6 +140,11 @@ class Builder(Emitter):
                     k: v.copy(bound) if isinstance(v, Graph) else substituted(v, bound) for k, v in node.attrs.items()
                 }
                 values.update(zip(node.outputs, self.emit(node.op, [mapped(x) for x in node.inputs], attrs)))
+                # A data-dependent size becomes a number if the node that defines it folds.
+                for value in node.outputs:
+                    for old, new in zip(value.shape, values[value].shape):
+                        if (symbol := sizes.as_symbol(old)) and symbol.example is None and isinstance(new, int):
+                            bound.setdefault(symbol, new)
         finally:
             self.origin = outer
         return [mapped(value) for value in body.outputs]

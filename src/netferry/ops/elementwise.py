@@ -142,8 +142,9 @@ def _erf(b: Builder, x: Value) -> Value:
 
 
 def _atan2(b: Builder, y: Value, x: Value) -> Value:
-    turn = b.where(b.lt(y, 0), b.const(-math.pi, y.dtype), math.pi)
-    angle = b.atan(b.div(y, b.where(b.logical_and(b.eq(x, 0), b.eq(y, 0)), 1, x)))
+    """A zero's sign counts in y, where the reciprocal shows it, and must not count in x."""
+    turn = b.where(b.lt(b.add(y, b.reciprocal(y)), 0), b.const(-math.pi, y.dtype), math.pi)
+    angle = b.atan(b.div(y, b.where(b.eq(x, 0), b.cast(b.eq(y, 0), x.dtype), x)))
     return b.where(b.lt(x, 0), b.add(angle, turn), angle)
 
 
@@ -157,6 +158,12 @@ def _mod(b: Builder, x: Value, y: Value) -> Value:
     rest = b.fmod(x, y)
     crosses = b.logical_and(b.ne(rest, 0), b.logical_xor(b.lt(rest, 0), b.lt(y, 0)))
     return b.add(rest, b.mul(b.cast(crosses, x.dtype), y))
+
+
+def _shift_right(b: Builder, x: Value, y: Value) -> Value:
+    """In 64 bits, since a narrower signed dtype cannot hold its top power of two."""
+    wide = x.dtype if x.dtype.kind == "u" else np.int64
+    return b.cast(b.floor_div(b.cast(x, wide), b.pow(2, b.cast(y, wide))), x.dtype)
 
 
 def _trunc_div_parts(b: Builder, x: Value, y: Value) -> Value:
@@ -227,7 +234,7 @@ _symmetric("bitwise_and", np.bitwise_and, INTEGER)
 _symmetric("bitwise_or", np.bitwise_or, INTEGER)
 _symmetric("bitwise_xor", np.bitwise_xor, INTEGER)
 _binary("shift_left", np.left_shift, INTEGER, lambda b, x, y: b.mul(x, b.pow(2, y)))
-_binary("shift_right", np.right_shift, INTEGER, lambda b, x, y: b.floor_div(x, b.pow(2, y)))
+_binary("shift_right", np.right_shift, INTEGER, _shift_right)
 
 for _name, _function, _relation, _parts in (
     ("eq", np.equal, "==", None),

@@ -25,7 +25,7 @@ def outline(graph: Graph, group_of: Callable[[Node], Group | None]) -> None:
     for key, run in itertools.groupby(grouped, lambda pair: pair[1] and pair[1][:1]):
         if key:
             nodes, groups = zip(*run)
-            _replace_by_call(graph, nodes, *groups[0][1:])  # type: ignore[index]
+            _replace_by_call(graph, nodes, *groups[0][1:])
 
 
 def _replace_by_call(graph: Graph, nodes: Sequence[Node], label: str, origin: Origin) -> None:

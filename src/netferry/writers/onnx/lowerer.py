@@ -50,7 +50,7 @@ class OnnxLowerer(Lowerer):
         super().__init__(graph.copy())
         self.shared, self.opset = target, target.opset
         self.steps: list[Step] = []
-        self.run_time = RunTimeSizes(self, outer.run_time if outer else None)
+        self.run_time: RunTimeSizes = RunTimeSizes(self, outer.run_time if outer else None)
         self._wires: dict[Value, Wire] = {}
         self._twins = list(zip(graph, self.graph))
         self._inputs: list[Wire] = []
@@ -192,10 +192,9 @@ def _without_elements(t: OnnxLowerer, a: Attrs, *inputs: Value | None) -> list[V
     """Runtimes disagree on empty tensors, so what follows from emptiness alone is computed here."""
     types = [value.type for value in t.node.outputs]
     if all(0 in shape and sizes.is_static(shape) for _, shape in types):
-        return [t.const(np.zeros(shape, dtype)) for dtype, shape in types]  # type: ignore[arg-type]
+        return [t.const(np.zeros(shape, dtype)) for dtype, shape in types]
     operands = [
-        t.const(np.zeros(x.shape, x.dtype)) if x and 0 in x.shape and sizes.is_static(x.shape) else x  # type: ignore[arg-type]
-        for x in inputs
+        t.const(np.zeros(x.shape, x.dtype)) if x and 0 in x.shape and sizes.is_static(x.shape) else x for x in inputs
     ]
     results = t.folded(t.node.op, a, operands, types)
     if results is None:

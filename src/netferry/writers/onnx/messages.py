@@ -26,13 +26,14 @@ _LONGEST_SIZE_NAME = 60
 class Names:
     """A unique name for each thing, as near to its wish as possible."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.of: dict[Any, str] = {}
         self._counts: dict[str, int] = {}
 
     def give(self, thing: Hashable, wish: str) -> str:
         if thing not in self.of:
-            name = wish = wish.encode(errors="replace").decode().replace("\0", "")
+            name = wish = self._prefix + wish.encode(errors="replace").decode().replace("\0", "")
             while name in self._counts:
                 self._counts[wish] += 1
                 name = f"{wish}_{self._counts[wish]}"
@@ -58,6 +59,7 @@ class Messages:
         self.wires, self.sizes, self._layers = Names(), Names(), layers
         self._opsets = {"": opset} | {step.domain: 1 for step in draft.all_steps() if step.domain}
         self._overloads: dict[tuple[str, str], dict[bytes, str]] = {}
+        self._outermost = set(draft.steps)
         for index, wire in enumerate(draft.inputs):
             self.wires.give(wire, wire.name or f"in{index}")
         for wire, name in zip(draft.outputs, output_names):
@@ -117,7 +119,9 @@ class Messages:
                 node.overload = overload
 
     def _add_function(self, step: Step, body: Draft) -> str:
-        function, names = proto.Function(name=step.op_type, domain=step.domain, attribute=list(step.attrs)), Names()
+        function = proto.Function(name=step.op_type, domain=step.domain, attribute=list(step.attrs))
+        # When onnxruntime inlines a function into a subgraph, its names can collide with those of an outer one.
+        names = Names("" if step in self._outermost else f"{self._layers[step]}/")
         function.input.extend(names.give(wire, "input") for wire in body.inputs)
         function.output.extend(names.give(wire, "output") for wire in body.outputs)
         self._fill_nodes(function, body, names)

@@ -29,7 +29,7 @@ class Model:
     def __init__(self, graph: Graph, t: OnnxLowerer) -> None:
         options, draft = t.shared.options, t.draft()
         self._external_name = options.external_data
-        if self._external_name and Path(self._external_name.replace("\\", "/")).name != self._external_name:
+        if self._external_name in (".", "..") or set(self._external_name) & set("/\\\0"):
             raise InputError(f"the external data file is {self._external_name!r}. Give a name without a folder.")
         self.notes = list(t.shared.notes)
         self._layers = name_steps(draft.all_steps())

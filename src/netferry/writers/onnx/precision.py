@@ -76,7 +76,7 @@ class Halver:
         for wire in operands:
             if wire.const is not None and wire not in self._constants:
                 half = _halved_constant(wire.const, bool(wire.name))
-                self._constants[wire] = half and Wire(HALF, wire.shape, wire.name, half)
+                self._constants[wire] = None if half is None else Wire(HALF, wire.shape, wire.name, half)
         if any(wire.const is not None and self._constants[wire] is None for wire in operands):
             self.overflowing.append(step)
             return False
