@@ -174,7 +174,9 @@ class LogSoftmax(Softmax):
 
     def reference(self, a: Attrs, x: np.ndarray) -> np.ndarray:
         shifted = x - x.max(a.axis, keepdims=True, initial=-np.inf)
-        return shifted - np.log(np.exp(shifted).sum(a.axis, keepdims=True))
+        # Leaving the 1 of the largest element out of the sum keeps results near zero accurate.
+        others = np.exp(shifted).sum(a.axis, keepdims=True, where=shifted != 0)
+        return shifted - np.log1p(others + ((shifted == 0).sum(a.axis, keepdims=True) - 1).astype(x.dtype))
 
     def decompose(self, b: Builder, a: Attrs, x: Value) -> Value:
         shifted = b.sub(x, b.reduce_max(x, [a.axis], True))

@@ -63,6 +63,7 @@ class Conv(Op):
 
     def reference(self, a: Attrs, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
         counts = facts.fixed_shape(windows.window_counts(a, x.shape[2:], w.shape[2:]))
+        x = x.astype(np.float32) if x.dtype == np.float16 else x
         pad = Attrs(before=(0, 0, *a.before), after=(0, 0, *a.after), mode=a.pad_mode, value=0)
         x = OPS["pad"].reference(pad, x) if any(a.before + a.after) else x
         if w.shape[:2] == (a.groups, 1) and a.groups > 1:

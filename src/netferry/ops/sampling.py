@@ -91,7 +91,7 @@ class GridSample(Op):
 def sample_pixels(b: Builder, x: Value, rows: Value, columns: Value, padding: str) -> Value:
     """Bilinear samples of (batch, channels, height, width) at pixel positions given as (batch, m, n) each."""
     pairs = zip(b.broadcast_all(columns, rows), (x.shape[3], x.shape[2]))
-    grid = b.stack([b.sub(b.div(b.add(b.mul(position, 2), 1), size), 1) for position, size in pairs], -1)
+    grid = b.stack([b.div(b.add(b.mul(position, 2), 1 - size), size) for position, size in pairs], -1)
     return b.grid_sample(x, grid, "linear", padding)
 
 

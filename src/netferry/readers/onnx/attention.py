@@ -44,7 +44,11 @@ def _attention(b: Builder, n: Call, q: Value, k: Value, v: Value, *optional: Any
         y, stages = _spelled_out(b, q, k, v, _with_causal(b, q, k, mask) if causal else mask, scale, cap, working)
         extra = [b.cast(stages[stage], q.dtype)]
     else:
-        y, extra = b.attention(q, k, b.cast(v, q.dtype), mask, scale, causal, mask is not None), []
+        keys = k
+        if q.dtype == np.float16 and scale > 0:
+            # As the specification says, so that the scores do not overflow.
+            q, keys, scale = b.mul(q, math.sqrt(scale)), b.mul(k, math.sqrt(scale)), 1
+        y, extra = b.attention(q, keys, b.cast(v, q.dtype), mask, scale, causal, mask is not None), []
     return (merge_heads(b, y) if is_packed else y, k, v, *extra)
 
 

@@ -99,4 +99,5 @@ def _lp_norm(b: Builder, n: Call, x: Value) -> Any:
 
 @imports("LRN")
 def _lrn(b: Builder, n: Call, x: Value) -> Value:
-    return b.lrn(x, n["size"], (n["size"] - 1) // 2, n.get("alpha", 1e-4), n.get("beta", 0.75), n.get("bias", 1.0))
+    terms = n.get("alpha", 1e-4), n.get("beta", 0.75), n.get("bias", 1.0)
+    return b.cast(b.lrn(widened(b, x), n["size"], (n["size"] - 1) // 2, *terms), x.dtype)

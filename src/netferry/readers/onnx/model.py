@@ -15,6 +15,7 @@ from netferry.readers.onnx.origins import Modules
 from netferry.readers.onnx.tensors import Storage, text
 
 OLDEST_OPSET, NEWEST_OPSET, NEWEST_IR = 7, 29, 14
+_NEVER_CHANGED = ("Constant", "Identity", "Not", "Shape", "Size")
 # Each level of functions and bodies takes about ten Python frames.
 _DEEPEST = limits.NESTING // 2
 
@@ -56,6 +57,10 @@ class Model:
         domain = op.rpartition("::")[0]
         if not domain and domain not in opsets:
             raise InputError(f"{self.storage.path.name} declares no opset for {op}. It is damaged: export it again.")
+        if not domain and opsets[domain] < OLDEST_OPSET and op not in _NEVER_CHANGED:
+            raise Decline(
+                f"opset {opsets[domain]} is older than {OLDEST_OPSET}; upgrade the model with onnx.version_converter"
+            )
         if domain and opsets.get(domain, 1) != 1:
             raise Decline(f"only version 1 of the domain {domain} is supported")
         return opsets.get(domain, 1)
@@ -67,11 +72,6 @@ class Model:
     def _check_opset(self, version: int) -> None:
         if version > NEWEST_OPSET:
             raise self._too_new("opset", version, NEWEST_OPSET)
-        if version < OLDEST_OPSET:
-            raise InputError(
-                f"{self.storage.path.name} uses opset {version}, and netferry reads {OLDEST_OPSET} to {NEWEST_OPSET}. "
-                "Upgrade the model with onnx.version_converter.convert_version."
-            )
 
     def _too_new(self, what: str, version: int, newest: int) -> InputError:
         return InputError(

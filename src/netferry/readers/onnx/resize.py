@@ -134,9 +134,7 @@ def _positions(b: Builder, a: Attrs, size: Size, own: _Axis) -> tuple[Value, Val
     """Where in the input each output element lies, and the scale."""
     index, length, count = b.iota(own.count, _SINGLE), b.const(size, _SINGLE), b.const(own.count, _SINGLE)
     scale = own.scale or b.div(count, length)
-    # With a live scale the specification's unrounded length counts; with a constant one, onnxruntime's whole length.
-    span = b.mul(scale, length) if own.scale and own.scale.const is None else count
-    gaps = b.where(b.gt(span, 1), b.sub(span, 1), 1)
+    gaps = b.maximum(b.sub(count, 1), 1)
     if a.coordinates == "asymmetric":
         return b.div(index, scale), scale
     if a.coordinates == "align_corners":
@@ -144,7 +142,7 @@ def _positions(b: Builder, a: Attrs, size: Size, own: _Axis) -> tuple[Value, Val
     if own.region:
         start, stop = (b.mul(end, size - 1) for end in own.region)
         spread = b.add(b.div(b.mul(index, b.sub(stop, start)), gaps), start)
-        return b.where(b.gt(span, 1), spread, b.mul(b.add(start, stop), 0.5)), scale
+        return b.where(b.gt(count, 1), spread, b.mul(b.add(start, stop), 0.5)), scale
     centers = b.div(b.add(index, 0.5), scale)
     positions = centers if a.coordinates == "tf_half_pixel_for_nn" else b.sub(centers, 0.5)
     if a.coordinates == "half_pixel_symmetric":

@@ -25,10 +25,12 @@ _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "
 def _constant(b: Builder, n: Call) -> Value:
     (kind,), storage = n.attrs, n.scope.model.storage
     if kind in _LITERALS:
-        return n.scope.constant(Tensor.of(n[kind], _LITERALS[kind]), n.outputs[0])
-    if kind not in ("value", "sparse_value"):
+        tensor = Tensor.of(n[kind], _LITERALS[kind])
+    elif kind in ("value", "sparse_value"):
+        tensor = (storage.tensor if kind == "value" else storage.sparse)(n[kind])
+    else:
         raise Decline("the element type string is not supported")
-    return n.scope.constant((storage.tensor if kind == "value" else storage.sparse)(n[kind]), n.outputs[0])
+    return n.scope.constant(tensor, n.outputs[0] if tensor.size > 1 else "")
 
 
 @imports("ConstantOfShape")
@@ -183,15 +185,23 @@ def _pad(b: Builder, n: Call, x: Value, pads: Any = None, value: Any = None, axe
         pads, axes = b.concat([live.spread(b, axes, half, x.rank, 0) for half in halves], 0), None
     places, amounts = range(x.rank) if axes is None else constant(axes, "axes"), n.sizes(pads, -math.inf)
     before: list[Size] = [0] * x.rank
-    after = list(before)
+    after, cuts = list(before), []
     for axis, lead, trail in zip(places, amounts[: len(places)], amounts[len(places) :], strict=True):
         before[axis], after[axis] = _positive_part(lead), _positive_part(trail)
-        x = b.slice(x, axis, before[axis] - lead, x.shape[axis] - (after[axis] - trail))
+        cuts.append((axis, before[axis] - lead, after[axis] - trail))
+
+    def cut(y: Value) -> Value:
+        for axis, lead, trail in cuts:
+            y = b.slice(y, axis, lead, y.shape[axis] - trail)
+        return y
+
+    if mode != "constant":
+        return b.pad(cut(x), before, after, mode)
     fill = n.get("value", 0.0) if value is None or value.shape == (0,) else value.scalar()
-    if mode != "constant" or (fill is not None and (x.dtype.kind == "f" or abs(fill) < 1 << 53)):
-        return b.pad(x, before, after, mode, fill if mode == "constant" else 0)
+    if fill is not None and (x.dtype.kind == "f" or abs(fill) < 1 << 53):
+        return cut(b.pad(x, before, after, mode, fill))
     inside = b.cast(b.pad(b.full(x.shape, 1, np.float32), before, after), bool)
-    return b.where(inside, b.pad(x, before, after), b.reshape(value, ()))
+    return cut(b.where(inside, b.pad(x, before, after), b.reshape(value, ())))
 
 
 def _positive_part(amount: Size) -> Size:

@@ -77,6 +77,8 @@ def _causal_conv(b: Builder, n: Call, x: Value, w: Value, bias: Any = None, past
     dilation, gated = n.get("dilation", 1), n.choice("activation", {"none": False, "silu": True, "swish": True})
     history = (w.shape[2] - 1) * dilation
     whole = b.pad_axis(x, 2, history, 0) if past is None else b.concat([past, x], 2)
+    if x.shape[2] == 0:
+        return x, whole
     operands = (value and widened(b, value) for value in (whole, w, bias))
     y = b.conv(*operands, dilations=dilation, groups=facts.fixed(w.shape[0]))
     return b.cast(b.silu(y) if gated else y, x.dtype), b.narrow(whole, 2, x.shape[2], history)
@@ -89,7 +91,10 @@ def _pool_window(n: Call, x: Value) -> Attrs:
 
 @imports("AveragePool")
 def _average_pool(b: Builder, n: Call, x: Value) -> Value:
-    return b.pool(x, "avg", count_pads=n.get("count_include_pad", 0), **_pool_window(n, x))
+    a, count_pads = _pool_window(n, x), n.get("count_include_pad", 0)
+    if count_pads and max(a.dilations) > 1 and any(more != 0 for more in windows.overhang(a, x.shape[2:], a.kernel)):
+        raise Decline("ONNX and onnxruntime count a dilated window that hangs over the pads differently")
+    return b.pool(x, "avg", count_pads=count_pads, **a)
 
 
 @imports("MaxPool")

@@ -1,3 +1,0 @@
-from netferry.rewrite.engine import Rules
-
-rules = Rules()
