@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from netferry import readers
 from netferry.api import shaping
 from netferry.api.specs import example_shape, parse_specs, with_differing_sizes_dynamic
@@ -38,7 +36,7 @@ class Source:
         self.examples = [specs for specs in (first, second) if specs]
         if second and not first:
             raise InputError("--input2 is a second example, so it needs a first. Give --input too.")
-        if self.module is not None and not self.examples:
+        if self.module is not None and not self.examples and not _stores_shapes(self.module):
             raise InputError("a live module needs example inputs. Pass inputs=(x,).")
 
     @property
@@ -51,7 +49,7 @@ class Source:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Hold a live module in eval mode, then put each part back as it was."""
-        parts = [] if self.module is None else self.module.modules()
+        parts = self.module.modules() if hasattr(self.module, "modules") else []
         training = [part for part in parts if getattr(part, "training", False)]
         if training:
             self.warnings.append("The module is in training mode. It is converted as in eval mode, and left as it was.")
@@ -72,7 +70,6 @@ class Source:
             specs = with_differing_sizes_dynamic(*self.examples)
         request = readers.Request(specs, outputs)
         if self.path is None:
-            request.inputs = [_with_array(spec) for spec in specs]
             graph = readers.reader("pytorch").read_module(self.module, request)
         else:
             graph = readers.reader(self.framework).read(self.path, request)
@@ -130,9 +127,5 @@ def weight_files(graph: Graph) -> set[Path]:
     return {tensor.file.path for tensor in tensors if tensor.file is not None}
 
 
-def _with_array(spec: readers.InputSpec) -> readers.InputSpec:
-    """Exporting a module needs tensors, but does not look at their values."""
-    if spec.array is not None:
-        return spec
-    array = np.ones(example_shape(spec), np.float32 if spec.dtype is None else spec.dtype)
-    return spec._replace(dtype=array.dtype, array=array)
+def _stores_shapes(module: Any) -> bool:
+    return any(kind.__name__ in ("ExportedProgram", "ScriptModule") for kind in type(module).__mro__)

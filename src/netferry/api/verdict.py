@@ -101,7 +101,7 @@ class Check:
                 self.lines += divergence.explain(first, self.findings["layers"])
 
     def threshold(self, wrong: dict[int, float]) -> float:
-        """The error from which a layer counts as differing. Errors often grow on the way, so it may be below the limit."""
+        """The error from which a layer counts as differing. Errors often grow, so it may be below the limit."""
         lowest = self.tolerance / (10 if self.tolerance < 1e-3 else 2)
         return max(lowest, min(self.tolerance, min(wrong.values()) / 10))
 

@@ -16,6 +16,7 @@ EXPORT_LINES = """Build the model in Python, load the weights into it, and expor
 Or convert it directly: netferry.convert(model, to="ncnn", inputs=(x,), out="build/")"""
 
 _SAMPLE_BYTES = 1 << 16
+_VARINT_GOES_ON = bytes(range(0x80, 0x100))
 _FORMATS = "netferry reads PyTorch (.pt, .pt2), Paddle (.pdmodel, .json), ONNX, MindSpore (.mindir) and .pnnx.param."
 _AGAIN = "Download or copy it again."
 _TO_ONNX = "which netferry does not read. Export the model to ONNX, and convert that."
@@ -23,12 +24,12 @@ _PADDLE_SAVE = "Export the model with paddle.jit.save(model, 'model', input_spec
 _MODEL_ENDINGS = (".pt", ".pt2", ".onnx", ".mindir", ".pnnx.param")
 # Patterns are matched at the start of the file. They stay uncompiled until a file turns out to be no model.
 _OTHER_CONTENT = {
-    rb"version https://(git-lfs|hawser)": "is a Git LFS pointer, not the model. Run `git lfs pull` to fetch the real file.",
+    rb"version https://(git-lfs|hawser)": "is a Git LFS pointer, not the model. Run `git lfs pull` to fetch it.",
     rb"(\.\./)*(/|\.git/)annex/objects/": "is a git-annex pointer, not the model. Run `git annex get` on it.",
     rb"(?i)<(!doctype|html|head|body|script|meta|title|!--|\?xml)": (
         "is an HTML page, not a model. Download it again with the link to the raw file."
     ),
-    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|.{257}ustar": "is an archive. Unpack it, and name the model.",
+    rb"\x1f\x8b|BZh|\xfd7zXZ|7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd|.{257}ustar": "is an archive. Unpack it first.",
     rb"\x93NUMPY": "is a NumPy array, not a model. Name the model first, and give this file with --input.",
     rb"\x89PNG|\xff\xd8\xff|GIF8": "is an image, not a model. Name the model file.",
     rb".{4}TFL3": f"is a TensorFlow Lite model, {_TO_ONNX}",
@@ -91,10 +92,13 @@ def _framework(head: bytes, tail: bytes) -> str | None:
     # and Paddle's a block whose index is 0.
     if head[:1] == b"\x08" and head[2:3] in b'\x12\x1a"(2:Br' and head[1:2] < b"\x80":
         return "onnx"
+    # Some ONNX writers leave that number out, and start with the graph's first node.
+    if head[:1] == b":" and head[1:].lstrip(_VARINT_GOES_ON)[1:2] == b"\x0a":
+        return "onnx"
     if head[:1] == b"\x0a" and len(head) > 2:
         if 0 < head[1] < 12 and head[2 : 2 + head[1]].replace(b".", b"").isdigit():
             return "mindspore"
-        if head[1:].lstrip(bytes(range(0x80, 0x100)))[1:4] == b"\x08\x00\x10":
+        if head[1:].lstrip(_VARINT_GOES_ON)[1:4] == b"\x08\x00\x10":
             return "paddle"
     text = _text_of(head)
     if text.startswith(b"7767517"):

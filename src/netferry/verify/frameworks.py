@@ -17,11 +17,19 @@ Arrays = Sequence[np.ndarray]
 
 
 def run_module(module: Any, inputs: Arrays) -> list[np.ndarray]:
-    """A PyTorch module's outputs, flattened in order."""
+    """The outputs of a PyTorch module or exported program, flattened in order."""
     import torch
+    from torch.utils._pytree import tree_unflatten
 
+    arguments, keywords = _torch_inputs(module, inputs), {}
+    if isinstance(module, torch.export.ExportedProgram):
+        tensors = iter(arguments)
+        given = [spec.arg for spec in module.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
+        leaves = [argument.value if hasattr(argument, "value") else next(tensors) for argument in given]
+        arguments, keywords = tree_unflatten(leaves, module.call_spec.in_spec)
+        module = module.module()
     with torch.no_grad():
-        return flattened(module(*_torch_inputs(module, inputs)))
+        return _flattened(module(*arguments, **keywords))
 
 
 def _torch_inputs(module: Any, inputs: Arrays) -> list[Any]:
@@ -33,33 +41,29 @@ def _torch_inputs(module: Any, inputs: Arrays) -> list[Any]:
     return [x.bfloat16() if weight.dtype == torch.bfloat16 and x.is_floating_point() else x for x in tensors]
 
 
-def flattened(result: Any) -> list[np.ndarray]:
+def _flattened(result: Any) -> list[np.ndarray]:
     import torch
-    from torch.utils._pytree import tree_leaves
 
-    leaves = [torch.as_tensor(leaf) for leaf in tree_leaves(result) if isinstance(leaf, (torch.Tensor, int, float))]
-    return [np.array((x.float() if x.dtype == torch.bfloat16 else x).detach().cpu().numpy()) for x in leaves]
+    if isinstance(result, (torch.Tensor, int, float)):
+        tensor = torch.as_tensor(result).detach().cpu()
+        return [np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy())]
+    if callable(getattr(result, "values", None)):
+        result = list(result.values())
+    elif hasattr(result, "__dataclass_fields__"):
+        result = [getattr(result, name) for name in result.__dataclass_fields__]
+    return [array for part in result for array in _flattened(part)] if isinstance(result, (list, tuple)) else []
 
 
 def pytorch(path: str, inputs: Arrays) -> list[np.ndarray]:
     import torch
-    from torch.utils._pytree import tree_unflatten
 
     with zipfile.ZipFile(path) as archive:
         scripted = any(name.endswith("constants.pkl") for name in archive.namelist())
+    if scripted and not hasattr(torch.jit, "load"):
+        raise RuntimeError(f"PyTorch {torch.__version__} cannot load TorchScript")
     with open(path, "rb") as file:
-        if scripted and not hasattr(torch.jit, "load"):
-            raise RuntimeError(f"PyTorch {torch.__version__} cannot load TorchScript")
-        if scripted:
-            return run_module(torch.jit.load(file, map_location="cpu").eval(), inputs)
-        program = torch.export.load(file)
-    module = program.module()
-    tensors = iter(_torch_inputs(module, inputs))
-    given = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
-    leaves = [argument.value if hasattr(argument, "value") else next(tensors) for argument in given]
-    arguments, keywords = tree_unflatten(leaves, program.call_spec.in_spec)
-    with torch.no_grad():
-        return flattened(module(*arguments, **keywords))
+        module = torch.jit.load(file, map_location="cpu").eval() if scripted else torch.export.load(file)
+    return run_module(module, inputs)
 
 
 def paddle(path: str, inputs: Arrays) -> list[np.ndarray]:

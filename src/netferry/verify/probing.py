@@ -34,15 +34,18 @@ def counterparts(source: Graph, probes: Sequence[Any]) -> dict[Value, list[Any]]
         for value in node.outputs:
             by_origin.setdefault(node.origin, []).append(value)
             by_name.setdefault(value.name, []).append(value)
+    rank = {origin: index for index, origin in enumerate(by_origin)}
     found: dict[Value, list[Any]] = {}
     for probe in probes:
         own = probe.value
         if own.producer is None:
             continue
-        alike = [value for value in by_origin.get(own.producer.origin, ()) if value.shape == own.shape]
         named = [value for value in by_name.get(own.name, ()) if value.shape == own.shape] if own.name else []
         if len(named) != 1:
-            named = [value for value in alike if _leaves(value)] if _leaves(own) else []
+            # Of several ops fused into one, the last gives the result.
+            origins = [origin for origin in (own.producer.origin, *own.producer.fused) if origin in rank]
+            made = by_origin[max(origins, key=rank.__getitem__)] if origins and _leaves(own) else []
+            named = [value for value in made if value.shape == own.shape and _leaves(value)]
         for value in named:
             if value.dtype.kind == own.dtype.kind:
                 found.setdefault(value, []).append(probe)

@@ -44,7 +44,7 @@ def ncnn(param: str, feeds: Sequence[ncnn_files.Feed], runs: int, threads: int) 
                 raise RuntimeError("ncnn cannot compute its outputs from these inputs")
 
     latencies, samples = _latencies(infer, runs), dict[tuple[str, str], list[float]]()
-    # The wheel has no profiler. Asking for the blobs in order runs one layer each time; asking again costs only the copy.
+    # The wheel has no profiler. Asking for the blobs in order runs one layer each time; asking again only copies.
     for _ in range(min(runs, _PROFILED_RUNS)):
         with ncnn_files.fed_extractor(net, feeds, keep_blobs=True) as extractor:
             for step in steps:
