@@ -45,8 +45,8 @@ class NcnnModel:
         self._graph, self._options, self._target = graph, options, Ncnn(graph)
         t, rows = self._target, _embedded_inputs(graph)
         self.inputs = [self._add_input(index, value, rows.get(value)) for index, value in enumerate(graph.inputs)]
-        self._values = [value for node in graph for value in node.outputs]
         t.run()
+        self._values = [value for node in graph for value in node.outputs]
         blobs, t.origin = [], Origin()
         for name, value in zip(graph.output_names, graph.outputs):
             try:
@@ -98,7 +98,7 @@ class NcnnModel:
         for value in self._values:
             view = self._target.views.get(value)
             blob = view and view.blob
-            if view and blob and blob.layer in kept and blob in blob.layer.outputs and not blob.batched:
+            if view and blob and blob.layer in kept and blob in blob.layer.outputs:
                 found.append(Probe(value, blob.layer.name, blob.name, view.factors or None, view.perm or None))
         return found
 

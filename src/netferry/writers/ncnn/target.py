@@ -58,6 +58,7 @@ class Ncnn(Lowerer):
         self.custom_types: list[str] = []
         self.ranges = Ranges(graph)
         self.views: dict[Value, View] = {}
+        self._repeats: dict[Hashable, list[Blob]] = {}
         self._made: dict[Hashable, Blob] = {}
         # A later transpose of a value starts from the blob in which it was last laid out in order.
         self._ordered: dict[Hashable, Blob] = {}
@@ -93,6 +94,10 @@ class Ncnn(Lowerer):
         params: dict[int, Any] | None = None,
         weights: Sequence[Weight] = (),
     ) -> list[Blob]:
+        # Compositions repeat themselves, as when every attention layer converts the same mask.
+        key = (type, *inputs, *map(tuple, shapes), repr(params)) if inputs and not weights else None
+        if key in self._repeats:
+            return self._repeats[key]
         layer, batched = Layer(type, inputs, params or {}, self.origin), any(blob.batched for blob in inputs)
         for shape in shapes:
             _check_storable(shape)
@@ -101,6 +106,8 @@ class Ncnn(Lowerer):
             raise Decline("a param file cannot hold infinity or NaN")
         layer.weights = weights
         self.layers.append(layer)
+        if key is not None:
+            self._repeats[key] = layer.outputs
         return layer.outputs
 
     def custom_layer(
