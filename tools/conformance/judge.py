@@ -110,6 +110,8 @@ def judge(sample: Sample, target: str, folder: Path) -> Verdict:
         return _broken("converting", error, folder)
     try:
         fault = difference(run([array.copy() for array in sample.inputs]), sample.outputs)
+    except UnsupportedError as error:  # the reference meets unreadable ops only when it runs
+        return Verdict(REFUSED, _one_line(error, folder))
     except Exception as error:
         return _broken("running", error, folder)
     return Verdict(WRONG, fault) if fault else Verdict(RIGHT)

@@ -120,10 +120,11 @@ def safe_softmax(b: Builder, self: Value, dim: int, dtype: int | None = None) ->
 
 @imports("dropout feature_dropout alpha_dropout feature_alpha_dropout")
 def dropout(b: Builder, input: Value, p: float, train: bool) -> Value:
-    inference_only(train and p != 0)
-    return input
+    inference_only(train and p not in (0, 1) and 0 not in input.shape)
+    return b.mul(input, 0) if train and p == 1 else input
 
 
 @imports("native_dropout")
 def native_dropout(b: Builder, input: Value, p: float, train: bool | None) -> list[Value]:
-    return [dropout(b, input, p, train is not False), b.full(input.shape, True, BOOL)]
+    training = train is not False
+    return [dropout(b, input, p, training), b.full(input.shape, not (training and p == 1), BOOL)]

@@ -273,3 +273,22 @@ def _cholesky_solve(b: Builder, self: Value, input2: Value, upper: bool = False)
 @imports("cholesky_inverse")
 def _cholesky_inverse(b: Builder, self: Value, upper: bool = False) -> Value:
     return _cholesky_solve(b, _identity(b, self), self, upper)
+
+
+@imports("triangular_solve")
+def _triangular_solve(
+    b: Builder, self: Value, A: Value, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> list[Value]:
+    triangle = _triangle(b, A, upper, unitriangular)
+    y = _solved(b, b.swap(triangle) if transpose else triangle, self)
+    return [y, b.expand(A, (*y.shape[:-2], 1, 1))]
+
+
+@imports("linalg_tensorsolve")
+def _tensorsolve(b: Builder, self: Value, other: Value, dims: Ints | None = None) -> Value:
+    last = [b.axis(dim, self.rank) for dim in dims or ()]
+    x, side = (
+        b.transpose(self, [axis for axis in range(self.rank) if axis not in last] + last),
+        sizes.product(other.shape),
+    )
+    return b.reshape(_solved(b, b.reshape(x, (side, side)), b.reshape(other, (side, 1))), x.shape[other.rank :])

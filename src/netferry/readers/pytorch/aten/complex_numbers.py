@@ -26,9 +26,9 @@ from netferry.readers.pytorch.aten.operands import (
 from netferry.readers.pytorch.aten.table import call, imports, register_fallback
 
 _PARTWISE = """view view_copy _unsafe_view reshape view_as reshape_as flatten ravel unflatten unsqueeze squeeze permute
-transpose swapaxes swapdims t numpy_T mT movedim moveaxis expand expand_as broadcast_to repeat tile repeat_interleave flip
-roll tril triu cat concat concatenate stack unbind split split_with_sizes chunk tensor_split slice select narrow index
-index_select gather unfold diagonal sum mean cumsum neg zero fft_fftshift fft_ifftshift"""
+transpose swapaxes swapdims t numpy_T mT movedim moveaxis expand expand_as broadcast_to repeat tile repeat_interleave
+flip roll tril triu cat concat concatenate stack unbind split split_with_sizes chunk tensor_split slice select narrow
+index index_select gather unfold diagonal sum mean cumsum neg zero fft_fftshift fft_ifftshift"""
 # For these, the operands named or placed so hold elements, and a real one among them has no imaginary part.
 _MIXING = {
     "pad": {3: "value"},

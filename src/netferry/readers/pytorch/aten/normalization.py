@@ -35,6 +35,8 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool = True,
 ) -> Value:
+    if 0 in input.shape:
+        return input
     moments = _batch_statistics(b, input) if training else [running_mean, running_var]
     return b.batch_norm(input, *_like(b, input, *moments, weight, bias), eps)
 

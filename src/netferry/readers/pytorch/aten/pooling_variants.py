@@ -31,7 +31,7 @@ def _fractional_max_pool(
     for length, extent, windows, which in zip(x.shape[2:], each(kernel_size, count), size, sample_order):
         sample, last = b.narrow(samples, 2, which, 1), length - extent
         step = b.div(b.const(last, x.dtype), sizes.maximum(windows - 1, 1))
-        starts = b.sub(b.floor(b.mul(b.add(b.iota(windows - 1, x.dtype), sample), step)), b.floor(b.mul(sample, step)))
+        starts = b.sub(b.trunc(b.mul(b.add(b.iota(windows - 1, x.dtype), sample), step)), b.trunc(b.mul(sample, step)))
         starts = call(b, "aten::cat", [[b.cast(starts, LONG), b.full(sample.shape, last, LONG)], 2], {})
         taps = b.add(b.unsqueeze(starts, 3), b.iota(extent))
         both = b.add(b.mul(b.unsqueeze(places, 3, 5), length), b.unsqueeze(taps, 2, 4))

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from netferry import limits
+from netferry.errors import Decline
 from netferry.ir import Value
 from netferry.ops import Builder
-from netferry.readers.pytorch.aten.operands import floating
+from netferry.readers.pytorch.aten.operands import floating, scaled
 from netferry.readers.pytorch.aten.table import imports
 
 _SHIFT = 8
@@ -193,3 +194,25 @@ def _digamma(b: Builder, self: Value) -> Value:
     y = functools.reduce(b.sub, (b.reciprocal(b.add(x, step)) for step in range(_SHIFT)), y)
     mirrored = b.sub(y, b.div(b.mul(b.cos(angle), math.pi), b.sin(angle)))
     return b.where(negative, b.where(b.eq(angle, 0), math.nan, mirrored), y)
+
+
+@imports("polygamma special_polygamma")
+def _polygamma(b: Builder, n: int, self: Value) -> Value:
+    """A Hurwitz zeta function by Euler-Maclaurin summation, reflected for negative arguments."""
+    if n == 0:
+        return _digamma(b, self)
+    if not 0 < n <= _SHIFT:
+        raise Decline(f"its order must be from 0 to {_SHIFT}")
+    negative, x, angle = _reflection(b, floating(b, self))
+    inverse = b.reciprocal(b.add(x, _SHIFT))
+    terms = [number * math.perm(2 * k + n + 1, n - 1) for k, number in enumerate(_BERNOULLI)]
+    series = _polynomial(b, b.mul(inverse, inverse), [math.factorial(n - 1), *terms])
+    y = b.mul(b.add(series, b.mul(inverse, math.factorial(n) / 2)), b.pow(inverse, n))
+    y = functools.reduce(b.add, (b.div(math.factorial(n), b.pow(b.add(x, step), n + 1)) for step in range(_SHIFT)), y)
+    # Each derivative of the cotangent is a polynomial in the cotangent.
+    derivative = np.polynomial.Polynomial([0, 1])
+    for _ in range(n):
+        derivative = derivative.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
+    poles = _polynomial(b, b.div(b.cos(angle), b.sin(angle)), (math.pi * derivative.coef).tolist())
+    poles = b.where(b.eq(angle, 0), (-1) ** n * math.inf, poles)
+    return b.where(negative, b.neg(b.add(y, poles)), scaled(b, y, (-1) ** (n + 1)))
