@@ -6,14 +6,16 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from netferry import limits
 from netferry.errors import Decline
 from netferry.formats.pnnx import Apply
-from netferry.ir import Sym, Value, sizes
+from netferry.ir import Size, Sym, Value, sizes
 from netferry.ops import Builder
 from netferry.readers.pnnx.table import torch_op
 from netferry.readers.pnnx.tensors import as_number, as_size
 from netferry.readers.pytorch import aten
 
+_MOST_TERMS = 256
 _ATEN_NAMES = {
     "and": "bitwise_and",
     "or": "bitwise_or",
@@ -54,9 +56,17 @@ def _apply(b: Builder, function: str, arguments: list[Any]) -> Any:
     if function == "int":
         return as_size(b, *arguments)
     if function in _ON_SIZES and all(type(item) in (int, Sym) for item in arguments):
-        return _ON_SIZES[function](*arguments)
+        return _bounded(_ON_SIZES[function](*arguments))
     name = _ATEN_NAMES.get(function, function)
     if not aten.knows(f"aten::{name}"):
         raise Decline(f"netferry does not know the function {function[:60]}")
     result = torch_op(b, name, *arguments)
     return result if any(isinstance(item, Value) for item in arguments) else as_number(b, result)
+
+
+def _bounded(size: Size) -> Size:
+    """Repeated squaring would otherwise take all memory."""
+    terms = sizes.terms_of(size)
+    if len(terms) > _MOST_TERMS or any(len(m) > limits.RANK or abs(factor) >> 64 for m, factor in terms.items()):
+        raise ValueError("a size is absurdly large")
+    return size

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from netferry import limits
 from netferry.errors import Decline, InputError
 from netferry.formats.pnnx import Operator
 from netferry.ir import Value
@@ -15,6 +16,7 @@ from netferry.readers.pnnx import expressions, functions, modules, tensors  # no
 INPUT, OUTPUT, ATTRIBUTE, EXPRESSION = "pnnx.Input", "pnnx.Output", "pnnx.Attribute", "pnnx.Expression"
 # What an importer raises on arguments of the wrong kind.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, StopIteration)
+_LONGEST_TUPLE = 100_000
 _LIST_MAKERS = {EXPRESSION, "pnnx.SliceIndexes", "prim::TupleConstruct", "prim::ListConstruct", "prim::Constant"}
 _LIST_MAKERS |= {"Tensor.size"}
 # The operators whose later results pnnx leaves out when nothing uses them.
@@ -53,7 +55,7 @@ class Interpreter:
                 raise self.error(operator, f"no earlier line gives its operand {missing[0]}")
             operands = [held[name] for name in operator.inputs]
             if operator.type == OUTPUT:
-                items = list(flattened(operands))
+                items = flattened(operands)
                 outputs += [(operator.name if len(items) == 1 else "", item) for item in items]
             elif operator.type != INPUT:
                 results = self._results(operator, operands, not unpacked.isdisjoint(operator.outputs))
@@ -74,6 +76,8 @@ class Interpreter:
             problem = f"{error} is missing" if isinstance(error, KeyError) else str(error).rpartition("() ")[2]
             raise self.error(operator, f"its operands or parameters do not fit ({problem[:200]})") from error
         count = len(operator.outputs)
+        if isinstance(result, list):
+            flattened(result)  # for its limits: lists that hold each other can grow exponentially
         if not isinstance(result, list) or (count == 1 and (as_list or operator.type in _LIST_MAKERS)):
             result = [result]
         if len(result) != count and (len(result) < count or operator.type not in _WITH_EXTRAS):
@@ -107,14 +111,11 @@ def arguments(operator: Operator, operands: Sequence[Any]) -> tuple[list[Any], d
     return first + [operand for _, operand in unnamed], named
 
 
-def flattened(items: Sequence[Any]) -> Iterator[Any]:
-    pending = [iter(items)]
-    while pending:
-        for item in pending[-1]:
-            if isinstance(item, list):
-                pending.append(iter(item))
-                break
-            if item is not None:
-                yield item
-        else:
-            pending.pop()
+def flattened(items: Sequence[Any], depth: int = 0) -> list[Any]:
+    """The items of nested lists, without None."""
+    limits.check("the nesting of tuples", depth, limits.NESTING)
+    result: list[Any] = []
+    for item in items:
+        result += flattened(item or [None], depth + 1) if isinstance(item, list) else [item]
+        limits.check("the number of items in a tuple", len(result), _LONGEST_TUPLE)
+    return result if depth else [item for item in result if item is not None]

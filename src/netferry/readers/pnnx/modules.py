@@ -12,8 +12,8 @@ from netferry.ops import Builder, windows
 from netferry.readers.pnnx import table
 from netferry.readers.pnnx.table import imports, listed, torch_op
 
-_LOWERED = """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Identity Linear LogSigmoid Mish PReLU ReLU ReLU6
-RReLU SELU Sigmoid SiLU Softmax Softmin Softplus Softshrink Softsign Tanh Tanhshrink Threshold Dropout Dropout1d
+_LOWERED = """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Identity Linear LogSigmoid Mish PReLU ReLU
+ReLU6 RReLU SELU Sigmoid SiLU Softmax Softmin Softplus Softshrink Softsign Tanh Tanhshrink Threshold Dropout Dropout1d
 Dropout2d Dropout3d Embedding Fold Unfold"""
 # Module -> its function, and the arguments that the module fixes.
 FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {

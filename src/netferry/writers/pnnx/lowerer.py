@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from netferry.errors import Decline
-from netferry.formats.pnnx import TORCH_DTYPES, Apply
+from netferry.formats.pnnx import TORCH_DTYPES, Apply, value_text
 from netferry.ir import Graph, Node, Size, Sym, Tensor, Type, Value, sizes
 from netferry.ir.ratio import Ratio
 from netferry.writers.lowering import Lowerer, Table
@@ -110,8 +111,11 @@ class PnnxLowerer(Lowerer):
 
     def custom(self, type: str, inputs: Sequence[Value], /, **params: Any) -> Any:
         """Add an operator that PyTorch does not have. The Python file gets an empty function for it."""
+        for name, item in params.items():
+            if re.search(r"[\s=]", f"{name}{value_text(item)}"):
+                raise Decline(f"a param file cannot hold the parameter {name!r} with the value {item!r}")
         self.unverifiable = f"the function for the custom operator {type} is left for you to write in the Python file"
-        return _one_or_all(self.step(word(type) if "::" not in type else _scoped(type), inputs, params).outputs)
+        return _one_or_all(self.step("::".join(map(word, type.split("::"))), inputs, params).outputs)
 
     def step(
         self, type: str, inputs: Sequence[Any], args: Mapping[str, Any], results: Sequence[Type] | None = None
@@ -120,6 +124,9 @@ class PnnxLowerer(Lowerer):
         for dtype in {dtype for dtype, _ in types} | {x.dtype for x in self.node.inputs if x is not None}:
             _spelled(dtype)
         operands = [self.argument(x) for x in inputs]
+        for weight in (args.get("weight"), args.get("bias")):
+            if isinstance(weight, Value):
+                self.operand(weight, trainable=weight.dtype.kind == "f")
         converted = {name: self.argument(item) for name, item in args.items()}
         self.program.steps.append(Step(type, converted, list(map(Operand, types)), operands))
         return self.program.steps[-1]
@@ -164,23 +171,26 @@ class PnnxLowerer(Lowerer):
             return _spelled(item)
         return _shortest(item) if type(item) is float else item
 
-    def operand(self, value: Value, trainable: bool = True) -> Operand:
+    def operand(self, value: Value, trainable: bool | None = None) -> Operand:
+        """A constant is stored when first used. Unless told otherwise, it is trainable if it is a named float."""
         if value.const is None:
             return self.handles[value]
         key = value.const.key
         if key not in self._attributes:
-            self._attributes[key] = self._stored(value, value.const, trainable)
+            self._attributes[key] = self._stored(
+                value, value.const, _trainable(value) if trainable is None else trainable
+            )
         return self._attributes[key]
 
     def _stored(self, value: Value, tensor: Tensor, trainable: bool) -> Operand:
         if self.parent and self._tied(value) and self._uses[_weight_key(tensor)] < self._all_uses(tensor):
             return self._borrow(self.parent.graph.constant(tensor, value.name), value.type, value.name)
         if self._tied(value) and _weight_key(tensor) != tensor.key:
-            straight = self.operand(self.graph.constant(tensor.transpose((1, 0)), value.name))
+            straight = self.operand(self.graph.constant(tensor.transpose((1, 0)), value.name), trainable)
             return self.function("torch.t", input=straight, results=[value.type])
         step = Step(ATTRIBUTE, {}, [Operand(value.type)])
         _spelled(value.dtype)
-        step.weights, step.trainable = {"data": tensor}, trainable and _trainable(value)
+        step.weights, step.trainable = {"data": tensor}, trainable
         step.module = value.name.removeprefix(self.prefix) or "constant"
         self.program.steps.append(step)
         return step.outputs[0]
@@ -243,10 +253,6 @@ class Exact(float):
 def _as_custom(t: PnnxLowerer, a: Any, *inputs: Value | None) -> Any:
     params = {name: a[name] for name in t.node.op.attrs}
     return t.custom(t.node.op.sources["pnnx"], [x for x in inputs if x is not None], **params)
-
-
-def _scoped(type: str) -> str:
-    return "::".join(map(word, type.split("::")))
 
 
 def _one_or_all(outputs: list[Operand]) -> Any:

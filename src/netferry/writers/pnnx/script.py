@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
+import re
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from netferry.formats.pnnx import TORCH_DTYPES
-from netferry.ir import Sym, facts
+from netferry.ir import Sym, Type, facts
 from netferry.writers.pnnx import snippets
 from netferry.writers.pnnx.control import IF, LOOP
 from netferry.writers.pnnx.program import ATTRIBUTE, EXPRESSION, Names, Operand, Program, Step, body_prefix
 from netferry.writers.pnnx.source import arguments_text, identifier, quoted, text_of
 
 _WIDTH = 120
-_GLOBALS = """Model F nn torch np zipfile functools Path WEIGHTS STORED_AS INPUTS load_weights run self device min max int
-range len super zip dict list tuple isinstance ValueError NotImplementedError roi_align nms loop"""
-_MODULE_MEMBERS = """add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
-extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia
-named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer
+_GLOBALS = """Model F nn torch np zipfile functools Path WEIGHTS STORED_AS INPUTS load_weights unmet_assumptions run
+self device min max int roi_align nms loop"""
+_MODULE_MEMBERS = """add_module apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches
+eval extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules
+mtia named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer
 register_forward_hook register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook
 register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module register_parameter
 register_state_dict_post_hook register_state_dict_pre_hook set_extra_state set_submodule share_memory state_dict to
 to_empty train training type xpu zero_grad T_destination"""
+# A view joins the line before it, as in `self.linear(x).transpose(1, 2)`, while that stays this short.
+_CHAIN_WIDTH = 96
 _FACTORIES = ("torch.arange", "torch.full", "torch.tensor")
 _LIBRARY = ("F.", "torch.", "Tensor.")
 
@@ -36,14 +41,12 @@ def script_text(program: Program, weights_file: str, assumptions: Sequence[facts
         if x.type is not None
     ]
     stored = [f"    {quoted(member)}: {quoted(name)}," for member, name in model.stored]
+    tests = [f"        {quoted(str(item))}: {_over_sizes(str(item))}," for item in assumptions]
     parts = [
         snippets.HEADER.format(weights=quoted(weights_file)),
         *script.definitions.values(),
-        model.text("Model", _docstring(model, assumptions)),
-        "\n".join(
-            ["# Each member with weights, and its operator's name in the PNNX files.", "STORED_AS = {", *stored, "}"]
-        )
-        + "\n".join(["\n# Name, dtype and shape. A name stands for a size that may vary.", "INPUTS = [", *inputs, "]"]),
+        model.text("Model", _docstring(model)),
+        snippets.TABLES.format(stored=_rows(stored), inputs=_rows(inputs), tests=_rows(tests, "    ")),
         snippets.FOOTER,
     ]
     return "\n\n\n".join(part.strip("\n") for part in parts) + "\n"
@@ -53,19 +56,24 @@ def _shape_text(shape: Sequence[Any]) -> str:
     return text_of([str(size) if isinstance(size, Sym) else size for size in shape], {})
 
 
-def _docstring(model: _Class, assumptions: Sequence[facts.Assumption]) -> list[str]:
-    lines = [f"Takes {name}: {x.type}." for name, x in zip(model.parameters, model.program.inputs)]
-    lines += [f"Assumes that {assumption}." for assumption in assumptions]
-    return ['    """Call eval() before inference. With weights=None the layers start afresh.', ""] + [
-        f"    {line}" for line in [*lines, '"""']
-    ]
+def _rows(rows: Sequence[str], indent: str = "") -> str:
+    return "\n".join(["", *rows, indent]) if rows else ""
+
+
+def _over_sizes(formula: str) -> str:
+    return re.sub(r"\b[A-Za-z]\w*\b(?!\()", lambda found: f'size["{found[0]}"]', formula)
+
+
+def _docstring(model: _Class) -> list[str]:
+    takes = [f"    Takes {name}: {x.type}." for name, x in zip(model.parameters, model.program.inputs)]
+    return ['    """Call eval() before inference. With weights=None the layers start afresh.', "", *takes, '    """']
 
 
 class _Script:
     """The functions and classes that precede Model."""
 
     def __init__(self) -> None:
-        self.names = Names(_GLOBALS.split())
+        self.names = Names([*_GLOBALS.split(), "weights", *vars(builtins)])
         self.definitions: dict[str, str] = {}
         self._known: dict[str, str] = {}
 
@@ -120,23 +128,30 @@ class _Class:
         program = self.program
         last_use = {operand: index for index, step in enumerate(program.steps) for operand in step.operands()}
         last_use.update((operand, len(program.steps)) for _, operand in program.outputs)
+        uses = Counter([x for step in program.steps for x in step.operands()] + [y for _, y in program.outputs])
         free: list[str] = []
-        temporary: set[Operand] = {x for x in program.inputs if self.names[x].partition("_")[0] == "x"}
+        temporary = {x for x in program.inputs if self.names[x].partition("_")[0] == "x"}
+        chain: tuple[Operand, str] | None = None
         for index, step in enumerate(program.steps):
             if step.type == ATTRIBUTE:
                 self.names[step.outputs[0]] = f"self.{self._attribute(step)}"
                 continue
             call = self._call(step)
+            if chain and step.python and step.args.get("input") is chain[0] and uses[chain[0]] == 1:
+                joined = step.python(functools.partial(text_of, names=ChainMap({chain[0]: chain[1]}, self.names)))
+                if len(joined) <= _CHAIN_WIDTH:
+                    call = joined
+                    self.lines.pop()
             done = [self.names[x] for x in dict.fromkeys(step.operands()) if last_use[x] == index and x in temporary]
             free = done + free
             for operand in step.outputs:
-                used = operand in last_use
-                self.names[operand] = "_" if not used else free.pop(0) if free else self.locals.fresh("x")
+                self.names[operand] = "_" if not uses[operand] else free.pop(0) if free else self.locals.fresh("x")
                 temporary.add(operand)
             targets = [self.names[operand] for operand in step.outputs]
             if step.type == "nn.LSTM":
                 targets[1:] = [f"({', '.join(targets[1:])})"]
             self.lines.append(f"{', '.join(targets)} = {call}")
+            chain = (step.outputs[0], call) if len(targets) == 1 and step.type not in (EXPRESSION, IF) else None
         self.lines.append(f"return {', '.join(self.names[operand] for _, operand in program.outputs) or '()'}")
 
     def _call(self, step: Step) -> str:
@@ -169,15 +184,15 @@ class _Class:
             return f"{members[0]}({then_call}) if {inputs[0]} else {members[1]}({else_call})"
         if step.type == LOOP:
             count, (trips, condition) = step.args["carried"], (self.show(step.args[k]) for k in ("trips", "condition"))
-            empty = [
-                f"({TORCH_DTYPES[y.type.dtype.name]}, {self.show([0 if isinstance(n, Sym) else n for n in y.type.shape[1:]])})"
-                for y in step.outputs[count:]
-                if y.type
-            ]
+            empty = [self._empty_stack(y.type) for y in step.outputs[count:] if y.type]
             lists = (f"[{', '.join(part)}]" for part in (inputs[:count], inputs[count:], empty))
             call = f"{self.script.function(LOOP)}({', '.join([members[0], trips, condition, *lists])})"
             return call + "[0]" * (len(step.outputs) == 1)
         return f"{members[0]}({', '.join(inputs)})"
+
+    def _empty_stack(self, type: Type) -> str:
+        shape = [0 if isinstance(size, Sym) else size for size in type.shape[1:]]
+        return f"({TORCH_DTYPES[type.dtype.name]}, {self.show(shape)})"
 
     def _body(self, step: Step, key: str) -> str:
         inner, stored_as = _Class(self.script, step.bodies[key]), f"{step.name}.{body_prefix(key)}"

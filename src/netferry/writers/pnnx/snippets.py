@@ -15,6 +15,19 @@ import torch.nn.functional as F
 WEIGHTS = Path(__file__).with_name({weights})
 '''
 
+TABLES = '''
+# Each member with weights, and its operator's name in the PNNX files.
+STORED_AS = {{{stored}}}
+# Name, dtype and shape. A name stands for a size that may vary.
+INPUTS = [{inputs}]
+
+
+def unmet_assumptions(size):
+    """What the conversion took for granted about the sizes that vary, and these do not meet."""
+    tests = {{{tests}}}
+    return [assumption for assumption, met in tests.items() if not met]
+'''
+
 FOOTER = '''
 def load_weights(model, path):
     """Fill the members in STORED_AS from a .pnnx.bin, which is a ZIP archive of raw little-endian tensors."""
@@ -38,9 +51,13 @@ def run(*arrays):
     if len(arrays) != len(INPUTS):
         raise ValueError(f"the model takes {len(INPUTS)} input(s), not {len(arrays)}")
     tensors = [torch.from_numpy(np.array(array, dtype)) for array, (_, dtype, _) in zip(arrays, INPUTS)]
+    size = {}
     for tensor, (name, _, shape) in zip(tensors, INPUTS):
-        if tensor.ndim != len(shape) or any(isinstance(n, int) and n != m for n, m in zip(shape, tensor.shape)):
+        wanted = tuple(size.setdefault(n, m) if isinstance(n, str) else n for n, m in zip(shape, tensor.shape))
+        if tensor.ndim != len(shape) or tensor.shape != wanted:
             raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but the model was converted for {shape}")
+    if unmet := unmet_assumptions(size):
+        raise ValueError(f"the model was converted for sizes with {' and '.join(unmet)}, but these are {size}")
     with torch.no_grad():
         outputs = _loaded()(*tensors)
     return [y.detach().numpy().copy() for y in (outputs if isinstance(outputs, tuple) else [outputs])]
@@ -65,7 +82,8 @@ def roi_align(x, boxes, images, output_size, spatial_scale, sampling_ratio, alig
 
     result = x.new_zeros(len(boxes), x.shape[1], *output_size)
     for index, (left, top, right, bottom) in enumerate(boxes * spatial_scale - 0.5 * aligned):
-        rows, columns = weights(top, bottom, output_size[0], x.shape[2]), weights(left, right, output_size[1], x.shape[3])
+        rows = weights(top, bottom, output_size[0], x.shape[2])
+        columns = weights(left, right, output_size[1], x.shape[3])
         result[index] = rows @ x[int(images[index])] @ columns.T
     return result
 '''

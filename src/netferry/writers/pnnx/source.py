@@ -40,12 +40,12 @@ _DEFAULTS: dict[str, Any] = {
     "F.pad mode": "constant",
     "F.pad value": 0,
     "padding_mode": "zeros",
-    "end_dim": -1,
+    **{f"nn.{kind} eps": 1e-5 for kind in ("BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "LayerNorm", "GroupNorm")},
 }
 # The leading arguments of a constructor that need no keyword.
 _POSITIONAL = {"in_channels", "out_channels", "in_features", "out_features", "num_features", "normalized_shape"}
 _POSITIONAL |= {"num_embeddings", "embedding_dim", "input_size", "hidden_size", "num_groups", "num_channels"}
-_POSITIONAL |= {"size", "data", "end", "pad", "other", "input", "split_size_or_sections", "dim0", "dim1", "indices"}
+_POSITIONAL |= {"size", "data", "end", "pad", "other", "input", "split_size_or_sections", "indices"}
 _ONE_FOR_ALL = {"kernel_size", "stride", "padding", "dilation", "output_padding", "scale_factor"}
 
 

@@ -15,13 +15,27 @@ Show = Callable[[Any], str]
 
 
 def _spread(name: str) -> Callable[..., str]:
-    """`x.name(1, 2, 3)`, for the methods that take their one list as separate arguments."""
+    """`x.name(1, 2, 3)`: a method without keywords. A lone list is spread into separate arguments."""
 
     def python(show: Show, input: Any, **args: Any) -> str:
-        (items,) = args.values()
+        first, *others = args.values()
+        items = first if isinstance(first, list) and not others else [first, *others]
         return f"{show(input)}.{name}({', '.join(map(show, items)) or '()'})"
 
     return python
+
+
+def _flatten(show: Show, input: Any, start_dim: int, end_dim: int) -> str:
+    return f"{show(input)}.flatten({start_dim}{'' if end_dim == -1 else f', {end_dim}'})"
+
+
+def _selection(show: Show, input: Any, dim: int, index: Any) -> str:
+    return _along(show, input, dim, show(index))
+
+
+def _along(show: Show, input: Any, dim: int, subscript: str) -> str:
+    leading = "..., " if 2 < dim == len(input.type.shape) - 1 else ":, " * dim
+    return f"{show(input)}[{leading}{subscript}]"
 
 
 def _merged_axes(old: Shape, new: Shape) -> tuple[int, int] | None:
@@ -41,15 +55,19 @@ def _unit_axis(longer: Shape, shorter: Shape) -> int | None:
 @table("reshape")
 def _reshape(t: PnnxLowerer, a: Attrs, x: Value) -> Any:
     """Where it can, this names no size that stays, so that the module also takes a larger batch."""
+    cut = x.made_by("slice")
+    if cut and a.shape == x.shape[: cut.attrs.axis] + x.shape[cut.attrs.axis + 1 :] and x.shape[cut.attrs.axis] == 1:
+        index = _bounds(cut.attrs, cut.inputs[0])["start"]
+        return t.function("Tensor.select", input=cut.inputs[0], dim=cut.attrs.axis, index=index, python=_selection)
     if (axis := _unit_axis(x.shape, a.shape)) is not None:
-        return t.function("torch.squeeze", input=x, dim=axis)
+        return t.function("torch.squeeze", input=x, dim=axis, python=_spread("squeeze"))
     if (axis := _unit_axis(a.shape, x.shape)) is not None:
-        return t.function("torch.unsqueeze", input=x, dim=axis)
+        return t.function("torch.unsqueeze", input=x, dim=axis, python=_spread("unsqueeze"))
     if merged := _merged_axes(x.shape, a.shape):
-        return t.function("torch.flatten", input=x, start_dim=merged[0], end_dim=merged[1])
+        return t.function("torch.flatten", input=x, start_dim=merged[0], end_dim=merged[1], python=_flatten)
     if merged := _merged_axes(a.shape, x.shape):
         parts = _with_a_blank(a.shape[merged[0] :][: len(a.shape) - x.rank + 1], ())
-        return t.function("Tensor.unflatten", input=x, dim=merged[0], sizes=parts)
+        return t.function("Tensor.unflatten", input=x, dim=merged[0], sizes=parts, python=_spread("unflatten"))
     return t.function("Tensor.reshape", input=x, shape=_with_a_blank(a.shape, x.shape), python=_spread("reshape"))
 
 
@@ -67,7 +85,7 @@ def _with_a_blank(shape: Shape, measured: Shape) -> list[Size]:
 def _transpose(t: PnnxLowerer, a: Attrs, x: Value) -> Any:
     moved = [axis for axis, source in enumerate(a.perm) if axis != source]
     if len(moved) == 2:
-        return t.function("torch.transpose", input=x, dim0=moved[0], dim1=moved[1])
+        return t.function("torch.transpose", input=x, dim0=moved[0], dim1=moved[1], python=_spread("transpose"))
     return t.function("Tensor.permute", input=x, dims=a.perm, python=_spread("permute"))
 
 
@@ -88,6 +106,10 @@ def _tile(t: PnnxLowerer, a: Attrs, x: Value) -> Any:
 
 @table("concat")
 def _concat(t: PnnxLowerer, a: Attrs, *parts: Value) -> Any:
+    sources = [node.inputs[0] for part in parts if (node := part.made_by("reshape")) and part.shape[a.axis] == 1]
+    stacked = parts[0].shape[: a.axis] + parts[0].shape[a.axis + 1 :]
+    if len(sources) == len(parts) and all(source.shape == stacked for source in sources):
+        return t.function("torch.stack", sources, dim=a.axis)
     return t.function("torch.cat", parts, dim=a.axis)
 
 
@@ -109,8 +131,7 @@ def _bounds(a: Attrs, x: Value) -> dict[str, Any]:
 
 def _subscript(show: Show, input: Any, dim: int, start: Any, end: Any, step: int) -> str:
     part = f"{'' if start == 0 else show(start)}:{'' if end == END else show(end)}{'' if step == 1 else f':{step}'}"
-    leading = "..., " if 2 < dim == len(input.type.shape) - 1 else ":, " * dim
-    return f"{show(input)}[{leading}{part}]"
+    return _along(show, input, dim, part)
 
 
 @table("slice")

@@ -1,0 +1,1 @@
+"""Checks of the PNNX reader and writer that need more than the test environment has."""
