@@ -13,6 +13,7 @@ from netferry.ir import Graph, Origin, Type, sizes
 from netferry.ops import Builder, evaluate
 from netferry.writers import Options
 from netferry.writers import onnx as writer
+from netferry.writers.onnx import layers
 from netferry.writers.onnx import model as model_module
 from netferry.writers.onnx.kernels import KERNELS, LETTERS
 from tests.support.op_cases import CASES, built, image
@@ -225,6 +226,16 @@ def test_tied_weights_are_written_once_and_progress_adds_up(tmp_path):
     assert len(calls) > 1
     assert calls[-1] == (600 * 600 * 4,) * 2
     assert path.stat().st_size < 600 * 600 * 4 + 1000
+
+
+@pytest.mark.parametrize("shape", [(6,), (3, 6), (2, "L=3", 6)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_large_weight_is_written_as_it_lies(shape, transposed, tmp_path, monkeypatch):
+    monkeypatch.setattr(layers, "LARGEST_TRANSPOSED", 100)
+    graph, inputs = built(lambda b: b.linear(b.x(*shape), b.swap(b.w(6, 5)) if transposed else b.w(5, 6)), dynamic=True)
+    _, paths, model = saved(graph, tmp_path, opset=9)
+    assert [item.dims for item in model.graph.initializer if len(item.dims) == 2] == [[6, 5] if transposed else [5, 6]]
+    assert_close(run(paths[0], inputs), evaluate(graph, inputs))
 
 
 def test_probes_name_tensors_that_hold_the_values(tmp_path):

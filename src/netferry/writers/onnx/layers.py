@@ -12,6 +12,8 @@ from netferry.ops import Builder
 from netferry.ops.recurrent import GATES, cell_step
 from netferry.writers.onnx.lowerer import OnnxLowerer, lowers
 
+# In bytes. Streaming a transposed weight keeps all its pages in memory, and reads them many times.
+LARGEST_TRANSPOSED = 1 << 25
 # Where each of ONNX's gates is in ours.
 _GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}
 _DIRECTIONS = {"forward": "forward", "reverse": "reverse", "both": "bidirectional"}
@@ -22,11 +24,25 @@ def matmul(t: OnnxLowerer, a: Attrs, x: Value, y: Value) -> Any:
     return t.onnx("MatMul", x, y)
 
 
+def _lies_transposed(w: Value) -> bool:
+    """Whether the source file holds this weight as (in features, out features)."""
+    stored = w.const
+    while stored is not None and stored.sources:
+        stored = max(stored.sources, key=lambda source: source.size)
+    return stored is not None and stored.shape == w.shape and not stored.array().flags.c_contiguous
+
+
 @lowers("linear")
 def gemm(t: OnnxLowerer, a: Attrs, x: Value, w: Value, bias: Value | None) -> Any:
-    if x.rank != 2 or x.dtype.kind != "f" or (bias is None and t.opset < 11):
+    """Gemm takes a weight either way round. Other ranks get the usual MatMul, unless transposing for it is costly."""
+    transposed = _lies_transposed(w)
+    costly = w.const is not None and w.const.nbytes > LARGEST_TRANSPOSED and not transposed
+    if x.dtype.kind != "f" or (x.rank != 2 and not costly):
         raise Decline("")
-    return t.onnx("Gemm", x, w, bias, transB=1)
+    rows = t.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
+    bias = t.full(w.shape[:1], 0, x.dtype) if bias is None and t.opset < 11 else bias
+    y = t.onnx("Gemm", rows, t.swap(w) if transposed else w, bias, transB=not transposed)
+    return t.reshape(t.value(y, (rows.shape[0], w.shape[0])), t.node.output.shape)
 
 
 def _affine(t: OnnxLowerer, x: Value, weight: Value | None, bias: Value | None, count: Any) -> tuple[Value, Value]:
