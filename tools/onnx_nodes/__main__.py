@@ -8,7 +8,7 @@ from collections import Counter
 import click
 
 from tools.onnx_nodes.cases import load
-from tools.onnx_nodes.judge import RUNNERS, judge
+from tools.onnx_nodes.judge import KINDS, RUNNERS, judge
 
 _SHARE_NEEDED = 0.8
 
@@ -16,7 +16,7 @@ _SHARE_NEEDED = 0.8
 @click.command()
 @click.argument("pattern", default="")
 @click.option("--to", "target", type=click.Choice(list(RUNNERS)), default="reference", help="Where to run the graph.")
-@click.option("--verbose", is_flag=True, help="List the reasons for refusals.")
+@click.option("--verbose", is_flag=True, help="List the close results and the reasons for refusals.")
 def main(pattern: str, target: str, verbose: bool) -> None:
     """Run the node tests whose names match PATTERN. Fails if one is wrong or broken, or the reader gets under 80%."""
     counts, refusals = Counter[str](), Counter[str]()
@@ -26,14 +26,14 @@ def main(pattern: str, target: str, verbose: bool) -> None:
             counts[kind] += 1
             if kind == "refused":
                 refusals[detail] += 1
-            elif kind != "right":
+            elif kind != "right" and (verbose or kind != "close"):
                 click.echo(f"{kind} {case.name}: {detail}")
     if not counts:
         raise click.UsageError(f"no node test matches {pattern!r}")
     for detail, count in refusals.most_common() if verbose else []:
         click.echo(f"{count:4} refused {detail}")
     share = counts["right"] / counts.total()
-    summary = ", ".join(f"{counts[kind]} {kind}" for kind in ("right", "refused", "wrong", "broken"))
+    summary = ", ".join(f"{counts[kind]} {kind}" for kind in KINDS)
     click.echo(f"{counts.total()} tests to {target}: {summary} ({share:.1%} right)")
     if counts["wrong"] or counts["broken"] or (target == "reference" and not pattern and share < _SHARE_NEEDED):
         raise SystemExit(1)

@@ -157,7 +157,7 @@ def _floor_div(b: Builder, x: Value, y: Value) -> Value:
 def _mod(b: Builder, x: Value, y: Value) -> Value:
     rest = b.fmod(x, y)
     crosses = b.logical_and(b.ne(rest, 0), b.logical_xor(b.lt(rest, 0), b.lt(y, 0)))
-    return b.add(rest, b.mul(b.cast(crosses, x.dtype), y))
+    return b.add(rest, b.where(crosses, y, 0) if x.dtype.kind == "f" else b.mul(b.cast(crosses, x.dtype), y))
 
 
 def _shift_right(b: Builder, x: Value, y: Value) -> Value:

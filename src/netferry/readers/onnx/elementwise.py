@@ -94,7 +94,9 @@ def _is_inf(b: Builder, n: Call, x: Value) -> Value:
     negative, positive = n.get("detect_negative", 1), n.get("detect_positive", 1)
     if negative and positive:
         return b.isinf(x)
-    return b.eq(x, -math.inf if negative else math.inf) if negative or positive else b.full(x.shape, False, bool)
+    if not negative and not positive:
+        return b.full(x.shape, False, bool)
+    return b.logical_and(b.isinf(x), (b.lt if negative else b.gt)(x, 0))
 
 
 @imports("Cast", "CastLike")

@@ -139,7 +139,7 @@ class Scope:
         if plugin is None and function is not None:
             return self._call(function, inputs, attrs)
         if plugin is None and importer is None:
-            remedy = plugin_skeleton("onnx", name, len(inputs), len(node.output), self.b.origin.settings)
+            remedy = plugin_skeleton("onnx", name, inputs, len(node.output), self.b.origin.settings)
             return self._gap(node, inputs, "netferry does not know this op", remedy)
         if self.model.untyped and (unknown := [x for x in _tensors(inputs) if x in self.model.untyped]):
             return [self._after_gap(unknown)] * len(node.output)

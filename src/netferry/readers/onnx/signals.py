@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from netferry.ir import Value
 from netferry.ops import Builder
-from netferry.readers.onnx.importer import Call, imports
+from netferry.ops.compose import spectral
+from netferry.readers.onnx.importer import Call, constant, imports
 from netferry.readers.onnx.tensors import dtype_of
 
 
@@ -26,3 +28,33 @@ def _window(b: Builder, n: Call, size: Value) -> Value:
     for harmonic, factor in enumerate(terms[1:], 1):
         y = b.add(y, b.mul(b.cos(b.mul(angle, harmonic)), factor))
     return b.cast(y, dtype)
+
+
+def _parts(b: Builder, x: Value) -> tuple[Value, Value | None]:
+    real, *imag = b.unstack(x, -1)
+    return real, imag[0] if imag else None
+
+
+@imports("DFT")
+def _dft(b: Builder, n: Call, x: Value, length: Value | None = None, given: Value | None = None) -> Value:
+    axis = b.axis(n.get("axis", 1 if n.version < 20 else -2) if given is None else constant(given, "axis")[0], x.rank)
+    inverse, onesided = n.get("inverse", 0), n.get("onesided", 0)
+    count = n.sizes(length, 1)[0] if length else 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
+    if inverse and onesided:
+        y = b.unsqueeze(spectral.hermitian_dft(b, *_parts(b, x), axis, count), -1)
+    else:
+        y = b.stack(spectral.dft(b, *_parts(b, x), axis, count, inverse, onesided), -1)
+    return b.div(y, count) if inverse else y
+
+
+@imports("STFT")
+def _stft(b: Builder, n: Call, x: Value, step: Value, window: Any = None, length: Any = None) -> Value:
+    # torch leaves out the last axis of a real signal, and onnxruntime accepts that.
+    real, imag = (x, None) if x.rank == 2 else _parts(b, x)
+    window = window or b.full(n.sizes(length, 1) if length else x.shape[1:2], 1, x.dtype)
+    settings = window, constant(step, "frame_step")[0], n.get("onesided", 1)
+    parts = spectral.stft(b, real, *settings)
+    if imag is not None:
+        more = spectral.stft(b, imag, *settings)
+        parts = b.sub(parts[0], more[1]), b.add(parts[1], more[0])
+    return b.swap(b.stack(parts, -1), 1, 2)

@@ -1,13 +1,17 @@
-"""Pixel and channel shuffles, from a transpose between two reshapes."""
+"""Pixel and channel shuffles, from a transpose between two reshapes; and splits, from slices."""
 
 from __future__ import annotations
 
-from netferry.ir import Attrs, Value
+import itertools
+
+from netferry.ir import Attrs, Size, Value, sizes
 from netferry.ops import Builder
 from netferry.rewrite.engine import Rules
 from netferry.rewrite.patterns import Pattern, p
 
 rules = Rules()
+# Each slice looks at all the others.
+_MOST_SLICES = 64
 
 
 def _shuffle(perm: object) -> Pattern:
@@ -35,3 +39,23 @@ def channel_shuffle(b: Builder, m: Attrs) -> Value | None:
     (n, groups, each), shape = m.parts.shape[:3], m.x.shape
     fits = len(shape) >= 3 and shape[:2] == (n, groups * each) and m.root.output.shape == shape
     return b.channel_shuffle(m.x, groups) if fits and isinstance(groups, int) and groups > 1 else None
+
+
+@rules(p.slice("x", step=1))
+def split(b: Builder, m: Attrs) -> Value | None:
+    """Slices that together cover an axis are one split. Each makes the same node, and the engine merges those."""
+    a, stops = m.root.attrs, dict[Size, Size]()
+    if len(m.x.uses) > _MOST_SLICES:
+        return None
+    for node in m.x.users:
+        if node.op.name == "split" and node.attrs.axis == a.axis:
+            stops.update(itertools.pairwise(itertools.accumulate(node.attrs.sizes, initial=0)))
+        elif node.op.name == "slice" and (node.attrs.axis, node.attrs.step) == (a.axis, 1):
+            stops.setdefault(node.attrs.start, node.attrs.stop)
+    ends: list[Size] = [0]
+    while ends[-1] in stops:
+        ends.append(stops.pop(ends[-1]))
+    spans = list(itertools.pairwise(ends))
+    if ends[-1] != m.x.shape[a.axis] or (a.start, a.stop) not in spans or not sizes.is_static(ends):
+        return None
+    return b.split(m.x, a.axis, [stop - start for start, stop in spans])[spans.index((a.start, a.stop))]
