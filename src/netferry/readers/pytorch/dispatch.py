@@ -107,11 +107,14 @@ class Dispatcher(Memory):
         self.lost = self.merged(unknowns) if unknowns else None
         return bool(unknowns)
 
-    def merged(self, unknowns: Sequence[Unknown]) -> Unknown:
-        token, *others = dict.fromkeys(unknown.token for unknown in unknowns)
-        for other in others:
-            token = self.b.add(token, other)
-        return Unknown(token) if others else unknowns[0]
+    def merged(self, unknowns: Sequence[Unknown], operands: Sequence[Value] = ()) -> Unknown:
+        """One unknown that depends on all of these. Its node repeats the first one's gap, so no new gap is listed."""
+        tokens = list(dict.fromkeys(unknown.token for unknown in unknowns))
+        inputs = [*tokens, *(value for value in operands if value.producer is not None and value not in tokens)]
+        if len(inputs) == 1:
+            return unknowns[0]
+        blamed: Any = tokens[0].producer
+        return Unknown(Builder(self.b.graph, blamed.origin).emit(blamed.op, inputs, blamed.attrs)[0])
 
     def tensor(self, item: Any) -> Any:
         """The current value of a handle, or a number as a 0-d tensor."""
@@ -182,7 +185,7 @@ class Dispatcher(Memory):
         if self.lost is not None:
             unknowns.append(self.lost)
         if is_known and unknowns:
-            return self.merged(unknowns)
+            return self.merged(unknowns, [part for cell in cells for part in parts_of(cell.value)])
         reason = _UNKNOWN_OP
         try:
             if plugin is not None:

@@ -80,12 +80,16 @@ class StoredTypes:
 
     def require_guards(self, guards: Sequence[str], inputs: Sequence[Value]) -> list[str]:
         """Assume what export assumed when the model's Python code branched on sizes. Return the unreadable guards."""
-        known = {f"L[{x.name!r}].size()[{axis}]": size for x in inputs for axis, size in enumerate(x.shape)}
+        known = {
+            size_text.guard_key(f"L[{x.name}].size()[{axis}]"): size
+            for x in inputs
+            for axis, size in enumerate(x.shape)
+        }
         unread = []
         for guard in guards:
             try:
                 tree = size_text.parse(guard)
-                if not _only_excludes_one(tree) and not size_text.compute(tree, known):
+                if not _concerns_strides(tree, known) and not size_text.compute(tree, known):
                     raise InputError(
                         f"the program was exported for inputs with {guard}, which these do not meet. "
                         "Change the --input, or export the model with such an example."
@@ -148,11 +152,21 @@ class StoredTypes:
         return f"netferry reads its result as {real.type}, but PyTorch recorded {dtype or 'another dtype'}[{shape}]"
 
 
-def _only_excludes_one(guard: ast.expr) -> bool:
-    """Export guards against sizes of 1 wherever it picks strides, which does not change any result."""
+def _concerns_strides(guard: ast.expr, known: Mapping[str, Any]) -> bool:
+    """Export guards against sizes of 1 wherever it picks strides, which changes no result."""
     match guard:
-        case ast.Compare(_, [ast.NotEq() | ast.Gt()], [ast.Constant(1)]) | ast.Compare(ast.Constant(1), [ast.NotEq()]):
+        case ast.Compare(_, [ast.NotEq() | ast.Gt()], [ast.Constant(1)]) | ast.Compare(
+            _, [ast.GtE()], [ast.Constant(2)]
+        ):
             return True
-        case ast.Compare(_, [ast.GtE()], [ast.Constant(2)]) | ast.Compare(ast.Constant(2), [ast.LtE()]):
+        case ast.Compare(ast.Constant(1), [ast.NotEq() | ast.Lt()]) | ast.Compare(ast.Constant(2), [ast.LtE()]):
             return True
+        case ast.Compare(ast.BinOp(left, ast.Mod(), right), [ast.NotEq()], [ast.Constant(0)]) | ast.Compare(
+            left, [ast.NotEq()], [right]
+        ):
+            # Two products of sizes that differ by a dynamic factor, which is thereby said not to be 1.
+            x, y = size_text.compute(left, known), size_text.compute(right, known)
+            if isinstance(x, Sym) and isinstance(y, Sym):
+                return isinstance(sizes.exact_quotient(x, y), Sym) or isinstance(sizes.exact_quotient(y, x), Sym)
+            return x == 1 and isinstance(y, Sym)
     return False

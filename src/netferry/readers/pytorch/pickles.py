@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -36,10 +37,13 @@ class Instance:
 
 def load(archive: Archive, entry: str, storages: str = "") -> Any:
     """The pickle's content. Its tensors' data lies in entries whose names start with `storages`."""
-    unpickler = _Unpickler(archive, entry, storages)
+    content = archive.read(entry)
     try:
-        return unpickler.load()
-    except (pickle.UnpicklingError, EOFError, MemoryError):
+        try:
+            return _Unpickler(content, archive, entry, storages).load()
+        except TypeError:
+            return _EnumUnpickler(content, archive, entry, storages).load()
+    except (pickle.UnpicklingError, EOFError, MemoryError, struct.error):
         raise archive.damaged(f"{entry} is not a valid pickle") from None
 
 
@@ -68,9 +72,9 @@ _BUILDERS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, archive: Archive, entry: str, storages: str) -> None:
-        super().__init__(io.BytesIO(archive.read(entry)))
+class _AllowList:
+    def __init__(self, content: bytes, archive: Archive, entry: str, storages: str) -> None:
+        super().__init__(io.BytesIO(content))  # type: ignore[call-arg]
         self._archive, self._entry, self._storages = archive, entry, storages
 
     def find_class(self, module: str, name: str) -> Any:
@@ -89,3 +93,19 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, identity: Any) -> tuple[Archive, str, Any]:
         _, scalar_type, key, *_ = identity
         return self._archive, f"{self._storages}{key}", scalar_type
+
+
+class _Unpickler(_AllowList, pickle.Unpickler):
+    pass
+
+
+class _EnumUnpickler(_AllowList, pickle._Unpickler):
+    """PyTorch calls an enum's class with a bare value instead of a tuple. Only the slower unpickler can allow that."""
+
+    stack: list[Any]
+
+    def _reduce(self) -> None:
+        args = self.stack.pop()
+        self.stack[-1] = self.stack[-1](*args) if isinstance(args, tuple) else self.stack[-1](args)
+
+    dispatch: Any = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce}

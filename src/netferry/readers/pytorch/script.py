@@ -37,10 +37,15 @@ def read_script(archive: Archive, request: Request) -> Graph:
         raise InputError(
             f"the model rejects these inputs at {interpreter.d.b.origin}: {str(error)[:500]}\nChange the --input."
         ) from None
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         # Code that handles the results of an unknown op may fail on them; the gap is the thing to report.
         if not interpreter.d.give_up():
-            raise
+            if not interpreter.d.b.origin.op:
+                raise
+            raise InputError(
+                f"the model's code fails on these inputs near {interpreter.d.b.origin.op} at {interpreter.d.b.origin} "
+                f"({type(error).__name__}: {str(error)[:200]}). Check the --input; if it is right, export the model again."
+            ) from error
         results = None
     return interpreter.d.finish(results)
 

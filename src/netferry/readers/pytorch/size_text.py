@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -70,9 +71,14 @@ def symbol_names(tree: ast.AST) -> set[str]:
     return {name for part in parts for name in symbol_names(part)}
 
 
+def guard_key(text: str) -> str:
+    """Export names the input that a guard spells L['pair'][0] "pair_0"; both spellings get one key."""
+    return re.sub(r"[\W_]+", "_", text).lower()
+
+
 def compute(tree: ast.expr, known: Mapping[str, Any]) -> Any:
-    """`known` holds the symbols by name, and for guards each input size under the text that spells it."""
-    name = ast.unparse(tree) if isinstance(tree, ast.Subscript) else symbol_name(tree)
+    """`known` holds the symbols by name, and for guards each input size under its `guard_key`."""
+    name = guard_key(ast.unparse(tree)) if isinstance(tree, ast.Subscript) else symbol_name(tree)
     if name is not None and name in known:
         return known[name]
     match tree:

@@ -46,6 +46,8 @@ class Weights:
             value: Any = aten.Complex(*(d.b.const(_tensor(stored, kind, half)) for half in halves))
         elif stored.scalar_type in aten.DTYPES or stored.scalar_type == _BFLOAT16:
             value = d.b.const(_tensor(stored, stored.scalar_type, layout), name=name)
+            if stored.scalar_type == _BFLOAT16 and aten.BFLOAT16_NOTE not in d.b.graph.notes:
+                d.b.graph.notes.append(aten.BFLOAT16_NOTE)
         else:
             return d.gap(f"the tensor {name!r} is quantised, sparse or of an unusual dtype; export the float model", [])
         ordered = len(layout.shape) < 2 or layout.is_contiguous
