@@ -36,7 +36,7 @@ def _like(held: Any, value: Value) -> Any:
 
 
 def _empty(b: Context, like: Value, is_array: bool) -> Value:
-    shape = [size if isinstance(size, int) else 0 for size in like.shape]
+    shape = [0 if sizes.example(size) is None else size for size in like.shape]
     return b.full([0, *shape[1:]] if is_array else shape, 0, like.dtype)
 
 

@@ -21,7 +21,6 @@ celu elu gelu logsigmoid maxout relu relu6 rrelu selu silu softplus softsign sta
 thresholded_relu softmax log_softmax assign share_data memcpy is_empty flip cumsum cumprod logcumsumexp logsumexp: X
 p_norm renorm clip_by_norm pad pixel_shuffle pixel_unshuffle channel_shuffle temporal_shift lrn matrix_power frame: X
 flatten2: X
-flatten = flatten2: X
 brelu = hardtanh: X
 hard_shrink = hardshrink: X
 hard_sigmoid = hardsigmoid: X

@@ -92,9 +92,8 @@ class _Parser:
         results = [self._define(item["%"], item, name) if item["%"] else None for item in entry.get("O", ())]
         target = _OVERWRITTEN.get(name, 0) if name.endswith("_") else None
         written = operands[target] if target is not None and operands and results else None
-        if written is not None:
-            if _rank_and_dtype(self.types.get(written)) == _rank_and_dtype(self.types.get(str(results[0]))):
-                self._variables[entry["O"][0]["%"]] = results[0] = written
+        if written and _rank_and_dtype(self.types.get(written)) == _rank_and_dtype(self.types.get(str(results[0]))):
+            self._variables[entry["O"][0]["%"]] = results[0] = written
         # Dialect 3 holds the user's own ops, which may share a name with Paddle's.
         kind = {"0": f"builtin.{name}", "1": name.removesuffix("_"), "2": name}.get(dialect, "")
         modules = _modules(attrs.get("struct_name", ""))

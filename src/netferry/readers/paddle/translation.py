@@ -78,7 +78,7 @@ class Translator:
             self.used.update(name for body in op.bodies for name in body.yields)
             if op.kind in _LITERALS:
                 self._literals.update(names_in(op.results))
-        self._steps = 0
+        self._steps, self._types_hold = 0, True
 
     def run(self, block: Block, graph: Graph, scope: Scope) -> None:
         b = Context(graph)
@@ -126,33 +126,38 @@ class Translator:
             results = importer(b, operands, attrs)
         else:
             raise Decline("netferry does not know this op")
-        return [self._checked(b, slot, result) for slot, result in zip(op.results, results)]
+        return [self._checked(b, op, slot, result) for slot, result in zip(op.results, results)]
 
     def _gives_one_list(self, op: Operation) -> bool:
         first = op.results[0] if len(op.results) == 1 else None
         return isinstance(first, tuple) or isinstance(self.program.types.get(first or ""), list)
 
-    def _checked(self, b: Context, slot: Slot, result: Any) -> Any:
+    def _checked(self, b: Context, op: Operation, slot: Slot, result: Any) -> Any:
         """Compare a result with the type that the file states for it."""
         stored = self.program.types.get(slot) if isinstance(slot, str) else None
-        if stored is None or result is None or slot not in self.used:
+        self._types_hold &= b.stored_types_hold
+        if stored is None or result is None or slot not in self.used or not self._types_hold:
             return result
         if not self.program.pir_version:
             # Paddle before 2.5 had no tensors of rank 0.
-            widen = (
-                isinstance(result, Value) and isinstance(stored, Stored) and (result.shape, stored.shape) == ((), (1,))
-            )
+            widen = isinstance(result, Value) and not result.rank and getattr(stored, "shape", None) == (1,)
             return b.reshape(result, [1]) if widen else result
         values, types = (result, stored) if isinstance(stored, list) else ([result], [stored])
         if len(values) != len(types):
             raise Decline(f"netferry finds {len(values)} results, but the file says {len(types)}")
         for value, wanted in zip(values, types):
+            pairs = enumerate(zip(value.shape, wanted.shape))
+            differing = {axis for axis, (mine, size) in pairs if size >= 0 and sizes.example(mine) not in (size, None)}
             agree = value.dtype == dtype_of(wanted.dtype) and value.rank == len(wanted.shape)
-            if not agree or any(
-                n >= 0 and sizes.example(m) not in (n, None) for m, n in zip(value.shape, wanted.shape)
-            ):
+            if not agree or (differing and not differing <= self._dynamic_axes(op)):
                 raise Decline(f"netferry finds the result {value.type}, but the file says {wanted}")
+            # Some ops, such as conv2d_transpose, compute with the -1 of a dynamic size and store the outcome.
+            self._types_hold &= not differing
         return result
+
+    def _dynamic_axes(self, op: Operation) -> set[int]:
+        types = flattened(self.program.types.get(name, []) for name in names_in(op.operands))
+        return {axis for stored in types for axis, size in enumerate(stored.shape) if size < 0}
 
     def _gap(self, b: Context, op: Operation, scope: Scope, reason: str) -> list[Any]:
         """Stand in for the op, with the result types that the file states."""

@@ -243,6 +243,7 @@ def allclose(b: Context, x: Value, y: Value, rtol: Setting, atol: Setting, *, eq
 
 @imports("equal_all")
 def equal_all(b: Context, x: Value, y: Value) -> Value:
+    b.stored_types_hold = False
     return statistics.all_true(b, b.eq(x, y), range(x.rank)) if facts.same_shape(x.shape, y.shape) else b.const(False)
 
 

@@ -166,7 +166,7 @@ def multiclass_nms(
     nms_eta: float = 1.0,
     background_label: int = 0,
 ) -> tuple[Value, Value, Value]:
-    """Rows of (class, score, box), ordered by image, class and falling score; their boxes' indices; and their counts."""
+    """Rows of (class, score, box) by image, class and falling score; their boxes' indices; each image's count."""
     if nms_eta < 1 and nms_threshold > 0.5:
         raise Decline("a threshold that adapts (nms_eta < 1) is not supported")
     if boxes.shape[-1] != 4:

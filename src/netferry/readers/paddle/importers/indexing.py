@@ -46,11 +46,14 @@ def strided_slice(
 ) -> Value:
     steps = b.ints(strides, "the step of a slice")
     for axis, start, end, step in zip(axes, b.size_list(starts), b.size_list(ends), steps, strict=True):
-        if axis in decrease_axis:
-            x = _one_element(b, x, axis, start)
-        else:
-            x = b.python_slice(x, axis, start, end, step)
+        end = _stop(b, end, step)
+        x = _one_element(b, x, axis, start) if axis in decrease_axis else b.python_slice(x, axis, start, end, step)
     return b.squeeze(x, *decrease_axis)
+
+
+def _stop(b: Context, end: Size, step: int) -> Size:
+    """In the legacy format a backward slice that ends at -1 runs through the first element."""
+    return -(1 << 31) if step < 0 and end == -1 and not b.pir_version else end
 
 
 def _one_element(b: Context, x: Value, axis: int, index: Size) -> Value:
@@ -83,7 +86,7 @@ def set_value_with_tensor(
         elif step > 0:
             first, last = slice_bounds(size, start, end)
         else:
-            near, far = slice_bounds(size, -1 - start, -1 - end)
+            near, far = slice_bounds(size, -1 - start, -1 - _stop(b, end, step))
             step = -step
             first, last = size - 1 - near - (sizes.ceil_div(far - near, step) - 1) * step, size - near
             reversed_axes.append(axis)

@@ -36,7 +36,7 @@ def sigmoid_cross_entropy(
     b: Context, x: Value, label: Value, pos_weight: Value | None = None, *, normalize: bool, ignore_index: int
 ) -> Value:
     tail = b.softplus(b.neg(x))
-    tail = tail if pos_weight is None else b.mul(tail, b.add(b.mul(b.sub(pos_weight, 1), label), 1))
+    tail = tail if pos_weight is None else b.mul(tail, pos_weight)
     counted = b.cast(b.ne(label, ignore_index), x.dtype)
     loss = b.mul(b.add(b.mul(b.sub(1, label), x), tail), counted)
     return b.div(loss, b.maximum(b.reduce_sum(counted, range(x.rank)), 1e-5)) if normalize else loss

@@ -141,4 +141,6 @@ def diag_embed(b: Context, x: Value, *, offset: int = 0, dim1: int = -2, dim2: i
 @imports("fill_diagonal_tensor")
 def fill_diagonal_tensor(b: Context, x: Value, y: Value, *, offset: int, dim1: int, dim2: int) -> Value:
     perm = _planes_last(b, x.rank, dim1, dim2)
-    return b.transpose(matrices.with_diagonal(b, b.transpose(x, perm), y, offset), np.argsort(perm))
+    x = b.transpose(x, perm)
+    y = b.reshape(y, (*x.shape[:-2], y.shape[-1]))
+    return b.transpose(matrices.with_diagonal(b, x, y, offset), np.argsort(perm))

@@ -135,11 +135,6 @@ def _global(b: Context, x: Value, kind: str) -> Value:
     return (b.reduce_max if kind == "max" else b.reduce_mean)(x, range(2, x.rank), True)
 
 
-def _output_size(b: Context, x: Value, kernel_size: Setting) -> list[Size]:
-    """-1 is what Paddle stores for "as the input" on a dynamic axis."""
-    return [own if size == -1 else size for size, own in zip(b.size_list(kernel_size), x.shape[2:], strict=True)]
-
-
 def _covers(x: Value, kernel: list[Size], paddings: list[int], algorithm: str) -> bool:
     """Whether the one window is the input itself, as when a model passes its own shape as the kernel."""
     unpadded = algorithm == "VALID" or (algorithm != "SAME" and not any(paddings))
@@ -168,7 +163,7 @@ def pool(
     if adaptive and (global_pooling or pooling_type == "max"):
         raise Decline("Paddle's CPU kernel does not pool adaptively with these attributes; use adaptive_max_pool2d")
     if adaptive:
-        y = _adaptive(b, x, pooling_type, _output_size(b, x, kernel_size))
+        y = _adaptive(b, x, pooling_type, b.size_list(kernel_size))
     elif global_pooling or _covers(x, kernel := b.size_list(kernel_size), paddings, padding_algorithm):
         y = _global(b, x, pooling_type)
     else:
@@ -192,7 +187,7 @@ def max_pool_with_index(
     if adaptive and global_pooling:
         raise Decline("it is both adaptive and global")
     if adaptive or global_pooling:
-        size = _output_size(b, x, kernel_size if adaptive else [1] * (x.rank - 2))
+        size = b.size_list(kernel_size if adaptive else [1] * (x.rank - 2))
         y, mask = _adaptive(b, x, "max", size), b.adaptive_max_pool_indices(x, size) if b.wants(1) else None
     else:
         windows = _Windows(x, kernel_size, strides, paddings[: x.rank - 2], "EXPLICIT", ceil_mode)

@@ -46,7 +46,7 @@ _reduction("logsumexp", statistics.logsumexp)
 def sum_(
     b: Context, x: Value, axis: Setting = (), *, dtype: Any = None, keepdim: bool = False, reduce_all: bool = False
 ) -> Value:
-    widened = x.dtype.kind == "b" or (x.dtype == np.int32 and b.pir_version)
+    widened = x.dtype.kind == "b" or x.dtype == np.int32
     total = b.cast(x, dtype_of(dtype, np.int64 if widened else x.dtype))
     return b.reduce_sum(total, _axes(b, x, axis, reduce_all), keepdim)
 
@@ -217,6 +217,7 @@ def _runs(b: Context, x: Value) -> tuple[Value, Value, Value]:
 
 
 def _as_vector(b: Context, x: Value, axis: list[int]) -> Value:
+    b.stored_types_hold = False
     if axis and x.rank > 1:
         raise Decline("it compares whole rows; only single elements are supported")
     if facts.holds(sizes.product(x.shape), "==", 0):

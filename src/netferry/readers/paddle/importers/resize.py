@@ -8,6 +8,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Size, Value, sizes
+from netferry.ops.resize import cubic_weight
 from netferry.readers.paddle.importers.table import Context, Setting, imports
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
@@ -56,17 +57,22 @@ def interpolate(
         return b.in_format(x, data_format)
     centred = mode == "cubic" or (mode == "linear" and align_mode == 0)
     coordinates = "align_corners" if align_corners else "half_pixel" if centred else "asymmetric"
-    if coordinates == "half_pixel" and mode == "linear" and 1 in size and _single_outputs_take_the_first(b, x):
-        for axis in (axis for axis, count in enumerate(size, 2) if count == 1):
-            x = b.narrow(x, axis, 0, 1)
+    for axis, count in enumerate(size, 2):
+        if count == 1 and coordinates == "half_pixel":
+            x = _before_the_edge(b, x, axis, mode)
     # The first version of these ops has one factor, which only sets the size.
     steps = factors if factors and not isinstance(scale, float) else None
     y = b.resize(x, size, mode, coordinates, steps, "half_up" if mode == "nearest" and align_corners else "floor")
     return b.in_format(y, data_format)
 
 
-def _single_outputs_take_the_first(b: Context, x: Value) -> bool:
-    return b.pir_version < 4
+def _before_the_edge(b: Context, x: Value, axis: int, mode: str) -> Value:
+    """Paddle samples a lone output not at the centre, but half a pixel before the first."""
+    first = b.narrow(x, axis, 0, 1)
+    if mode == "linear":
+        return first
+    second = b.narrow(x, axis, sizes.minimum(1, x.shape[axis] - 1), 1)
+    return b.add(first, b.mul(b.sub(second, first), cubic_weight(b, b.const(1.5, x.dtype), -0.75)))
 
 
 @imports("grid_sample")

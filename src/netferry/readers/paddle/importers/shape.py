@@ -34,13 +34,16 @@ def flatten2(b: Context, x: Value, *, axis: int = 1) -> Value:
 
 @imports("squeeze")
 def squeeze(b: Context, x: Value, axis: Setting = ()) -> Value:
-    named = b.ints(axis) if x.rank else []
-    # A dynamic axis that is named must be 1, or the rank would not be what the file says.
-    axes = [a for a in named if facts.holds(x.shape[b.axis(a, x.rank)], "==", 1) is not False]
-    for a in axes:
-        if not facts.require(x.shape[a], "==", 1):
-            raise Decline(f"it drops axis {a}, whose dynamic size must be 1; give that size with --input")
-    return b.squeeze(x, *(axes if named else [a for a, size in enumerate(x.shape) if size == 1]))
+    """Paddle drops the axes that are 1 when it runs, but the file's types suppose that each named one is."""
+    named = [b.axis(a, x.rank) for a in b.ints(axis)] if x.rank else []
+    dropped = []
+    for a in named or range(x.rank):
+        size = x.shape[a]
+        supposed = size == 1 or (bool(named) and not isinstance(size, int))
+        is_one = supposed if sizes.example(size) is None else facts.decide(size, "==", 1)
+        b.stored_types_hold &= is_one == supposed
+        dropped += [a] * is_one
+    return b.squeeze(x, *dropped)
 
 
 @imports("unsqueeze")
@@ -216,15 +219,6 @@ def temporal_shift(b: Context, x: Value, *, seg_num: int, shift_ratio: float, da
     earlier = b.pad_axis(b.slice(earlier, 1, 0, seg_num - 1), 1, 1, 0)
     later = b.pad_axis(b.slice(later, 1, 1, seg_num), 1, 0, 1)
     return b.in_format(b.reshape(b.concat([earlier, later, still], 2), x.shape), data_format)
-
-
-@imports("as_strided")
-def as_strided(b: Context, x: Value, *, dims: list[int], stride: list[int], offset: int = 0) -> Value:
-    # The offset counts bytes.
-    places = b.const(offset // x.dtype.itemsize)
-    for axis, step in enumerate(stride):
-        places = b.add(places, b.mul(b.positions(dims, axis), step))
-    return b.take(b.flatten(x), places)
 
 
 @imports("frame")

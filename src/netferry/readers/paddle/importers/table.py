@@ -21,6 +21,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Context(Builder):
     # 0 for the legacy format.
     pir_version = 0
+    # False after an op for which Paddle stores another type than it computes.
+    stored_types_hold = True
     # For each result of the current op, whether anything reads it.
     wanted: Sequence[bool] = ()
 

@@ -1,0 +1,8 @@
+"""All cases."""
+
+from tests.paddle_reader import control_cases, layer_cases, old_op_cases, pooling_cases, tensor_cases  # noqa: F401
+from tests.paddle_reader.case import CASES
+
+
+def cases_for(file_format):
+    return {name: case for name, case in CASES.items() if case.only in ("", file_format)}
