@@ -1,0 +1,44 @@
+PYTHON ?= python3
+# The demo's environment holds no framework; the tests' holds PyTorch and Paddle.
+PLAIN := .venv
+FULL := .venv-test
+OUT ?= build/demo
+
+.PHONY: demo test lint zoo conformance bench
+
+$(PLAIN)/ready: pyproject.toml
+	$(PYTHON) -m venv $(PLAIN)
+	$(PLAIN)/bin/pip install --quiet --editable .
+	touch $@
+
+$(FULL)/ready: pyproject.toml
+	$(PYTHON) -m venv $(FULL)
+	$(FULL)/bin/pip install --quiet --editable '.[test]'
+	touch $@
+
+demo: $(PLAIN)/ready
+	$(PLAIN)/bin/netferry convert examples/shapes/shapes.pt2 --to ncnn,onnx -o $(OUT)
+	$(PLAIN)/bin/python examples/shapes/classify.py $(OUT)/shapes_ncnn.py
+
+# Many tests start a process; with bytecode ready, those start faster.
+test: $(FULL)/ready
+	$(FULL)/bin/python -m compileall -q src
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(FULL)/bin/pytest -q -n auto --dist loadfile
+
+lint: $(FULL)/ready
+	$(FULL)/bin/ruff check .
+	$(FULL)/bin/ruff format --check .
+	$(FULL)/bin/mypy
+	$(FULL)/bin/lint-imports
+
+zoo: $(PLAIN)/ready
+	$(PLAIN)/bin/python -m tools.zoo check
+
+conformance: $(FULL)/ready
+	$(FULL)/bin/python -m tools.conformance export
+	$(FULL)/bin/python -m tools.conformance run
+	$(FULL)/bin/python -m tools.conformance table
+
+bench: $(PLAIN)/ready
+	$(PLAIN)/bin/python -m tools.bench all
+	$(PLAIN)/bin/python -m tools.bench report
