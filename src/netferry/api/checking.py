@@ -53,9 +53,9 @@ class Checker(ExitStack):
                 self.source.warnings.append(message)
                 entries.append({"status": "not run", "message": "Not verified."})
                 continue
-            check.locate()
+            check.locate(self.truth)
             with check.diagnosing():
-                if every_layer and not check.failed and check.subject.prober:
+                if every_layer and not check.failed:
                     check.layer_errors(trials[0].example)
                 if result.options.precision == "fp16" and check.actual is not None:
                     self._diagnose_fp16(check, result, user_rules, check.failed or trials[0], files[0].parent)
@@ -115,7 +115,7 @@ class Checker(ExitStack):
             attempt.judge(trial)
             if not attempt.failed:
                 return names
-            attempt.locate()
+            attempt.locate(self.truth)
         return []
 
 

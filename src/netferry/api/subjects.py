@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from netferry import readers
 from netferry.errors import NetferryError
 from netferry.ops import evaluate
+from netferry.ops.evaluation import Watcher
 from netferry.verify.process import RuntimeFailure, Worker, patience
 
 Arrays = Sequence[np.ndarray]
@@ -25,13 +25,13 @@ class Subject:
     runtime: str
     preload: tuple[str, ...]
     runner = "runtimes.run_script"
-    prober = ""
+    prober: str
 
     def __init__(self) -> None:
         self.worker = Worker(*self.preload)
 
     def load(self, files: Sequence[Path]) -> None:
-        self.path = next((file for file in files if file.suffix == ".py"), files[0])
+        self.main, self.path = files[0], next((file for file in files if file.suffix == ".py"), files[0])
         self._bytes, self._seconds = sum(file.stat().st_size for file in files), 0.0
 
     def start(self, inputs: Arrays) -> None:
@@ -59,16 +59,20 @@ class OnnxFile(Subject):
     runtime, preload = "onnxruntime", ("onnxruntime", "onnx")
     runner, prober = "runtimes.run_onnx", "runtimes.probe_onnx"
 
-    def load(self, files: Sequence[Path]) -> None:
-        super().load(files)
-        self.path = files[0]
-
 
 class PnnxScript(Subject):
     runtime, preload = "PyTorch", ("torch",)
 
+    def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
+        """The script shows no operands, so these come from the .param file that was written with it."""
+        wanted, found = set(tensors), dict[str, np.ndarray]()
+        _run_pnnx(
+            self.main, inputs, lambda value, array: found.update({value.name: array} if value.name in wanted else {})
+        )
+        return found
 
-class PnnxReadBack(Subject):
+
+class PnnxReadBack(PnnxScript):
     """PNNX has no runtime but PyTorch. Without that, the files are read again and run by the reference."""
 
     runtime = "netferry's PNNX reader (read back)"
@@ -76,21 +80,22 @@ class PnnxReadBack(Subject):
     def __init__(self) -> None:
         self._inputs: Arrays = ()
 
-    def load(self, files: Sequence[Path]) -> None:
-        self.path = files[0]
-
     def start(self, inputs: Arrays) -> None:
         self._inputs = inputs
 
     def finish(self, expected: Arrays, work_seconds: float = 0) -> list[np.ndarray]:
-        specs: list[Any] = [readers.InputSpec(array.shape, array.dtype) for array in self._inputs]
-        try:
-            return evaluate(readers.read(self.path, readers.Request(specs)), self._inputs)
-        except NetferryError as error:
-            raise RuntimeFailure(f"does not run: {error}") from error
+        return _run_pnnx(self.main, self._inputs)
 
     def close(self) -> None:
         pass
+
+
+def _run_pnnx(param: Path, inputs: Arrays, watch: Watcher | None = None) -> list[np.ndarray]:
+    request = readers.Request([readers.InputSpec(array.shape, array.dtype) for array in inputs])
+    try:
+        return evaluate(readers.read(param, request), inputs, watch)
+    except NetferryError as error:
+        raise RuntimeFailure(f"does not run: {error}") from error
 
 
 def subject_for(target: str) -> Subject:

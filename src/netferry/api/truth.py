@@ -11,7 +11,8 @@ import numpy as np
 from netferry.api.source import Source
 from netferry.api.specs import example_shape, load_array
 from netferry.errors import InputError, UnsupportedError
-from netferry.ir import Graph, sizes
+from netferry.ir import Graph, Value, sizes
+from netferry.ir.graph import substituted
 from netferry.ir.sizes import Symbol
 from netferry.ops import evaluate
 from netferry.verify import examples, frameworks
@@ -83,6 +84,22 @@ class Truth:
             return
         if graph.symbols():
             self.source.warnings.append("No other shape was found that the source accepts, so none was checked.")
+
+    def inner_values(self, graph: Graph, trial: Trial) -> dict[Value, np.ndarray]:
+        """What the source's own framework holds for the graph's values, as far as it shows them."""
+        found = {}
+        if trial.judge == "eager":
+            arrays = frameworks.module_results(self.source.module, trial.example.inputs)
+            found = {path: node.outputs[0] for node in graph if node.outputs for path, _ in node.origin.modules}
+        elif trial.judge == "onnx" and self.worker is not None:
+            found = {value.name: value for node in graph for value in node.outputs}
+            arguments = str(self.source.path), trial.example.inputs, list(found)
+            arrays = self.worker.call(patience(10), "runtimes.probe_onnx", *arguments)
+        return {
+            value: arrays[name]
+            for name, value in found.items()
+            if name in arrays and arrays[name].shape == substituted(value.shape, trial.example.sizes)
+        }
 
     def _first_usable(
         self, graph: Graph, values: dict[Symbol, int], given: list[Any], index: int, start: Callable[[Example], None]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from netferry.api.subjects import Subject
+from netferry.api.subjects import Arrays, Subject
 from netferry.api.truth import DESCRIPTIONS, Trial, Truth
 from netferry.errors import NetferryError
 from netferry.ir import Graph
@@ -18,6 +18,9 @@ from netferry.ops import evaluate
 from netferry.verify import comparison, divergence, rounding
 from netferry.verify.examples import Example
 from netferry.verify.process import RuntimeFailure
+
+# (example, the errors of the wrong outputs, threshold) -> the first layer that differs
+Search = Callable[[Example, dict[int, float], float], divergence.Layer | None]
 
 
 class Check:
@@ -63,42 +66,45 @@ class Check:
             self.failed, self.lines = trial, [f"{where} does not match {DESCRIPTIONS[trial.judge]}:", *problems[:8]]
 
     def _excuse(self, trial: Trial, actual: list[np.ndarray]) -> str:
-        read = self.subject.read if self.subject.prober else None
         with suppress(NetferryError, RuntimeFailure):
             return rounding.excuse(
-                self.graph, trial.example, actual, trial.expected, self.tolerance, self.probes(), read
+                self.graph, trial.example, actual, trial.expected, self.tolerance, self.probes(), self.subject.read
             )
         return ""
 
-    def wrong_outputs(self) -> dict[int, float]:
-        """After a failure, the error of each output that differs from the reference; none if the reader is at fault."""
-        assert self.failed is not None
-        assert self.actual is not None
-        example, expected, judge = self.failed
-        if judge != "reference":
-            expected = evaluate(self.graph, example.inputs)
-            if comparison.all_agree(self.actual, expected, self.tolerance):
-                cause = "those files come from other inputs or weights, or " if judge == "expect" else ""
-                self.lines.append(f"It does match the graph as read, so {cause}netferry misread the source.")
-        differences = [comparison.compare(*pair, self.tolerance) for pair in zip(self.actual, expected)]
-        return {index: error for index, (error, problem) in enumerate(differences) if problem}
-
-    def locate(self) -> None:
-        """After a failure, add the first layer that differs and the error of every layer."""
+    def locate(self, truth: Truth, search: Search | None = None) -> None:
+        """After a failure, add the first layer that differs. `search` finds it in a model that has no probes."""
         if self.failed is None or self.actual is None:
             return
+        example, expected, judge = self.failed
         with self.diagnosing():
-            wrong, probes = self.wrong_outputs(), self.probes()
-            if not (wrong and probes and self.subject.prober):
-                return
-            layers = self.layer_errors(self.failed.example)
-            ends = [self.graph.outputs[index] for index in wrong]
-            first = divergence.first_diverging(self.graph, layers, ends, self.threshold(wrong))
-            if first is None:
-                self.lines.append("Every inner layer that can be read agrees, so the fault is in the last layers.")
-            else:
+            reference = expected if judge == "reference" else evaluate(self.graph, example.inputs)
+            first, layers = None, {}
+            if wrong := self._wrong(self.actual, reference):
+                if search:
+                    first = search(example, wrong, self.threshold(wrong))
+                else:
+                    layers = self.layer_errors(example)
+            elif judge != "reference" and (wrong := self._wrong(reference, expected)):
+                cause = "those files come from other inputs or weights, or " if judge == "expect" else ""
+                self.lines.append(f"It does match the graph as read, so {cause}netferry misread the source.")
+                layers = divergence.reference_errors(self.graph, truth.inner_values(self.graph, self.failed), example)
+            if layers:
+                ends = [self.graph.outputs[index] for index in wrong]
+                first = divergence.first_diverging(self.graph, layers, ends, self.threshold(wrong))
+                self.findings["layers"] = list(layers.values())
+                self.lines += (
+                    [] if first else ["Every inner layer that can be read agrees, so the fault is at the end."]
+                )
+            if first:
                 self.findings["first_difference"] = first
-                self.lines += divergence.explain(first, self.findings["layers"])
+                self.lines += divergence.explain(first, list(layers.values()))
+
+    def _wrong(self, actual: Arrays, expected: Arrays) -> dict[int, float]:
+        """The error of each output that differs."""
+        pairs = zip(actual, expected) if len(actual) == len(expected) else ()
+        differences = [comparison.compare(got, wanted, self.tolerance) for got, wanted in pairs]
+        return {index: error for index, (error, problem) in enumerate(differences) if problem}
 
     def threshold(self, wrong: dict[int, float]) -> float:
         """The error from which a layer counts as differing. Errors often grow, so it may be below the limit."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from netferry.api.truth import Truth
 from netferry.api.verdict import Check, run_trials
 from netferry.errors import VerificationError
 from netferry.verify import divergence, matching
+from netferry.verify.examples import Example
 
 
 def verify(
@@ -42,9 +44,7 @@ def verify(
         graph = source.read(outputs)
         check = Check(existing.target, subject, graph, precision or existing.precision)
         run_trials([check], truth, graph)
-        if check.failed and check.actual is not None:
-            with check.diagnosing():
-                _locate(check, existing)
+        check.locate(truth, partial(_search, check, existing))
         if check.failed and graph.symbols() and not (inputs or existing.report):
             check.lines.append("If it was converted for fixed sizes, give those with --input.")
         source.warnings += check.warnings
@@ -56,14 +56,11 @@ def verify(
     return report
 
 
-def _locate(check: Check, existing: Existing) -> None:
-    assert check.failed is not None
-    wrong, example = check.wrong_outputs(), check.failed.example
-    if not (wrong and existing.steps):
-        return
+def _search(
+    check: Check, existing: Existing, example: Example, wrong: dict[int, float], threshold: float
+) -> divergence.Layer | None:
+    if not existing.steps:
+        return None
     tensors = check.subject.read(example.inputs, [name for step in existing.steps for name in step.outputs])
     ends = {existing.outputs[index]: check.graph.outputs[index] for index in wrong}
-    first = matching.first_unmatched(check.graph, example, existing.steps, tensors, ends, check.threshold(wrong))
-    if first is not None:
-        check.findings["first_difference"] = first
-        check.lines += divergence.explain(first, [])
+    return matching.first_unmatched(check.graph, example, existing.steps, tensors, ends, threshold)

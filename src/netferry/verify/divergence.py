@@ -33,6 +33,20 @@ def layer_errors(source: Graph, probes: Sequence[Any], read: probing.Reader, exa
     return layers
 
 
+def reference_errors(source: Graph, theirs: dict[Value, np.ndarray], example: Example) -> dict[Value, Layer]:
+    """The error of the graph as read, at each value that the source's own framework has given."""
+    layers: dict[Value, Layer] = {}
+
+    def watch(value: Value, array: np.ndarray) -> None:
+        if value in theirs and value.producer is not None:
+            name = value.producer.origin.path or value.name
+            layers[value] = describe(name, value.producer, comparison.error_of(array, theirs[value]))
+
+    if theirs:
+        evaluate(source, example.inputs, watch)
+    return layers
+
+
 def describe(layer: str, node: Any, error: float) -> Layer:
     return {
         "layer": layer,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import os
@@ -30,6 +31,21 @@ def run_module(module: Any, inputs: Arrays) -> list[np.ndarray]:
         module = module.module()
     with torch.no_grad():
         return _flattened(module(*arguments, **keywords))
+
+
+def module_results(module: Any, inputs: Arrays) -> dict[str, np.ndarray]:
+    """By path, the result of each submodule that is called once and gives one tensor."""
+    calls: dict[str, list[list[np.ndarray]]] = {}
+
+    def record(path: str, part: Any, arguments: Any, result: Any) -> None:
+        calls.setdefault(path, []).append(_flattened(result))
+
+    with contextlib.ExitStack() as hooks:
+        for path, part in module.named_modules() if hasattr(module, "named_modules") else ():
+            with contextlib.suppress(RuntimeError):  # TorchScript takes no hooks.
+                hooks.enter_context(part.register_forward_hook(functools.partial(record, path)))
+        run_module(module, inputs)
+    return {path: results[0][0] for path, results in calls.items() if len(results) == len(results[0]) == 1}
 
 
 def _torch_inputs(module: Any, inputs: Arrays) -> list[Any]:

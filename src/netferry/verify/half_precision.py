@@ -31,8 +31,15 @@ def find_hazards(fused: Graph, inputs: Sequence[np.ndarray], probes: Sequence[An
     layers = {probe.value.producer.origin: probe.layer for probe in probes if probe.value.producer is not None}
     hazards = []
 
+    parents = {path for node in fused for path, _ in node.origin.modules[:-1]}
+
     def name(node: Node) -> str:
-        return layers.get(node.origin) or node.origin.path
+        """A module's path covers every layer that it became, but a container's would cover too much."""
+        if node.origin.path and node.origin.path not in parents:
+            return node.origin.path
+        # A layer that took in its activation shows only as that.
+        heirs = [node, *node.output.users[:1]]
+        return next((layers[heir.origin] for heir in heirs if heir.origin in layers), node.origin.path)
 
     def report(node: Node, what: str, largest: float, affected: Sequence[Node]) -> None:
         if largest > _LARGEST_HALF or 0 < largest < _SMALLEST_ACCURATE:

@@ -114,6 +114,6 @@ def probe_onnx(path: str, inputs: Arrays, names: Sequence[str]) -> Tensors:
     wanted = [name for name in dict.fromkeys(names) if name and name in made]
     listed = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in listed)
-    session = onnx_session(model.SerializeToString(), optimize=False, folder=os.path.dirname(os.path.abspath(path)))
+    session = onnx_session(model.SerializeToString(), folder=os.path.dirname(os.path.abspath(path)))
     arrays = session.run(wanted, onnx_feed(session, inputs))
     return {name: array for name, array in zip(wanted, arrays) if isinstance(array, np.ndarray)}

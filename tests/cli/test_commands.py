@@ -1,0 +1,88 @@
+import io
+import os
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from netferry.cli import display
+from netferry.cli.group import COMMANDS, group
+from tests.support.commands import cnn_file, netferry, netferry_process, noise, onnx_model, small_cnn
+
+
+def test_inspect_counts_parameters_and_flops(tmp_path):
+    report = netferry("inspect", cnn_file(tmp_path), "--json").json
+    floats = [tensor for tensor in small_cnn().state_dict().values() if tensor.is_floating_point()]
+    assert report["parameters"] == sum(tensor.numel() for tensor in floats)
+    assert report["flops"] == 2 * (10 * 14 * 8 * 9 * (3 + 8 + 8) + 32 * 16 + 16 * 5)
+    assert report["ops"]["aten::conv2d"] == 3
+    assert all(fit["converts"] for fit in report["targets"].values())
+
+
+def test_inspect_says_what_a_target_cannot_take(tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", "g (float[2,3] x) => (int64[2,N] y) {y = NonZero(x)}")
+    code, out, _ = netferry("inspect", path)
+    assert code == 0
+    assert "onnx: converts" in out
+    assert re.search(r"cannot be converted to ncnn:\n  NonZero", out)
+
+
+def test_names_cannot_send_control_codes_to_the_terminal(tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", "g (float[2] abcd) => (float[2] y) {y = Relu(abcd)}")
+    path.write_bytes(path.read_bytes().replace(b"abcd", b"\x1b[2J"))
+    assert r"\x1b[2J" in netferry("inspect", path).out
+
+
+def test_ops_lists_what_the_code_has():
+    support = netferry("ops", "--json").json
+    assert support["ops"]["conv"] == {"ncnn": "direct", "onnx": "direct", "pnnx": "direct"}
+    assert support["ops"]["nonzero"]["ncnn"] == "no"
+    assert all(support["sources"].values())
+    assert "ConvTranspose" in netferry("ops", "conv", "--from", "onnx").out.split()
+    assert "Read from paddle" in netferry("ops").out
+
+
+@pytest.mark.parametrize(
+    ("target", "file", "kind"), [("ncnn", "model.ncnn.param", "Convolution"), ("onnx", "model.onnx", "Conv")]
+)
+def test_bench_profiles_every_layer(tmp_path, target, file, kind):
+    assert netferry("convert", cnn_file(tmp_path), "--to", target, "--no-verify").code == 0
+    (tmp_path / "model.report.json").unlink()
+    report = netferry("bench", tmp_path / file, "--runs", "2", "--json").json
+    assert report["ms"]["median"] > 0
+    assert sum(item["count"] for item in report["types"] if kind in item["type"]) >= 3
+
+
+def test_bench_takes_dynamic_sizes_from_the_report(tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", "g (int64[1,L] x) => (float[1,L,4] y) {y = Gather(w, x)}", w=noise(9, 4))
+    assert netferry("convert", path, "--input", "1,L=6:i64", "--no-verify").code == 0
+    assert "inputs [1, 6]" in netferry("bench", tmp_path / "m.ncnn.param", "--runs", "1").out
+
+
+def test_shell_completion():
+    assert "_NETFERRY_COMPLETE" in netferry("completion", "zsh").out
+    words = {"_NETFERRY_COMPLETE": "bash_complete", "COMP_WORDS": "netferry convert --prec", "COMP_CWORD": "2"}
+    assert netferry_process(env=os.environ | words).out.split() == ["plain,--precision"]
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "total", "drawn"), [(True, 1 << 30, True), (True, 1 << 20, False), (False, 1 << 30, False)]
+)
+def test_a_progress_bar_is_for_large_weights_on_a_terminal(monkeypatch, is_terminal, total, drawn):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setenv("TERM", "xterm")
+    with display.progress_bar() as advance:
+        if advance:
+            advance(total // 2, total)
+    assert ("50%" in stream.getvalue()) == drawn
+
+
+@pytest.mark.parametrize("name", ["convert", "inspect", "verify", "bench", "ops"])
+def test_the_manual_names_every_option(name):
+    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text()
+    assert name in COMMANDS
+    options = [item for item in group.get_command(click.Context(group), name).params if isinstance(item, click.Option)]
+    assert [item.opts for item in options if not any(flag in manual for flag in item.opts + item.secondary_opts)] == []
