@@ -156,6 +156,8 @@ def resize(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     else:
         shrinks = any(not facts.holds(count, ">=", size) or (given or 1) < 1 for size, count, given in axes)
         usable = x.rank in ((4,) if a.mode == "cubic" else (3, 4, 5)) and not (a.antialias and shrinks)
+        # onnxruntime moves a transpose past Resize, and then cannot shrink a channels-last image cubically.
+        usable &= not (a.mode == "cubic" and shrinks and x.made_by("transpose"))
     if not usable or (a.scales and None in scales):
         raise Decline("")
     factors = None if None in scales else np.array([1, 1, *scales], np.float32)
