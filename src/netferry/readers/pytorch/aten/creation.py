@@ -13,6 +13,7 @@ from netferry.ops import Builder
 from netferry.ops.compose import matrices
 from netferry.readers.pytorch.aten.operands import (
     BFLOAT16,
+    BFLOAT16_NOTE,
     DTYPES,
     FLOAT,
     LONG,
@@ -26,8 +27,6 @@ from netferry.readers.pytorch.aten.operands import (
 )
 from netferry.readers.pytorch.aten.shapes import item
 from netferry.readers.pytorch.aten.table import imports
-
-_WIDENED = "The model casts to bfloat16; the converted one computes those steps in float32."
 
 
 def filled(b: Builder, shape: Sizes, value: Operand, dtype: np.dtype) -> Value:
@@ -139,8 +138,8 @@ def to(
     copy: bool = False,
     memory_format: Any = None,
 ) -> Value | Complex:
-    if dtype == BFLOAT16 and _WIDENED not in b.graph.notes:
-        b.graph.notes.append(_WIDENED)
+    if dtype == BFLOAT16 and isinstance(self, Value) and BFLOAT16_NOTE not in b.graph.notes:
+        return _rounded_to_bfloat16(b, b.cast(self, FLOAT))
     return self if dtype is None else _cast(b, self, DTYPES[dtype] if dtype in DTYPES else dtype_of(dtype))
 
 
@@ -187,3 +186,10 @@ def _cast(b: Builder, x: Value | Complex, dtype: np.dtype) -> Value | Complex:
     if isinstance(x, Complex) and dtype.kind == "b":
         return b.logical_or(b.cast(x.real, dtype), b.cast(x.imag, dtype))
     return b.cast(x.real if isinstance(x, Complex) else x, dtype)
+
+
+def _rounded_to_bfloat16(b: Builder, x: Value) -> Value:
+    """Veltkamp's split keeps the leading 8 bits. What would overflow in it passes unrounded."""
+    safe = b.clip(x, -(2.0**100), 2.0**100)
+    spread = b.mul(safe, 2**16 + 1)
+    return b.add(b.sub(spread, b.sub(spread, safe)), b.sub(x, safe))

@@ -7,7 +7,7 @@ from netferry.errors import Decline
 from netferry.ir import Size, Value, facts, sizes
 from netferry.ops import Builder
 from netferry.readers.pytorch.aten.operands import Sizes, Values, promote
-from netferry.readers.pytorch.aten.table import imports
+from netferry.readers.pytorch.aten.table import imports, register
 
 
 @imports("cat concat concatenate")
@@ -54,6 +54,9 @@ def split(b: Builder, self: Value, split_size: Size, dim: int = 0) -> list[Value
 @imports("split")
 def _split_by_list(b: Builder, self: Value, split_size: Sizes, dim: int = 0) -> list[Value]:
     return split_with_sizes(b, self, split_size, dim)
+
+
+register("split", split_with_sizes)
 
 
 @imports("chunk unsafe_chunk")

@@ -14,6 +14,7 @@ from netferry.ops import Builder
 
 BOOL, LONG, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 BFLOAT16 = 15
+BFLOAT16_NOTE = "The model has bfloat16 weights. They were widened, and the converted model computes in float32."
 # By ScalarType. NumPy has no bfloat16, so it is widened.
 DTYPES: dict[int, np.dtype] = {
     code: np.dtype(name)

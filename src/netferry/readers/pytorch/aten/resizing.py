@@ -17,6 +17,9 @@ from netferry.readers.pytorch.aten.table import imports, register
 _NEAREST = {"mode": "nearest", "coordinates": "asymmetric"}
 _NEAREST_EXACT = {"mode": "nearest", "coordinates": "half_pixel", "rounding": "half_up"}
 _SMOOTHED = {"antialias": True, "exclude_outside": True, "cubic_a": -0.5}
+_NO_STEP = 1e9
+# Up to this height plus width, PyTorch uses another kernel.
+_SMALL_IMAGE = 128
 
 
 def _scaled_size(size: Size, factor: float) -> Size:
@@ -36,6 +39,20 @@ def _scaled_size(size: Size, factor: float) -> Size:
     return size * ratio.numerator // ratio.denominator
 
 
+def _effective_scale(how: dict[str, Any], old: Size, new: Size, scale: float, size: Sizes) -> float:
+    """Some kernels disregard a scale that leaves a size as it is, or exactly doubles it."""
+    whole = math.floor(scale)
+    if not 0 < scale - whole < 0.5:
+        return scale
+    if how is _NEAREST and len(size) == 2:
+        shortcut = (
+            whole in (1, 2) and facts.decide(new, "==", whole * old) and facts.decide(sum(size), "<=", _SMALL_IMAGE)
+        )
+    else:
+        shortcut = whole == 1 and (how["mode"] == "linear" or "antialias" in how) and facts.decide(new, "==", old)
+    return float(whole) if shortcut else scale
+
+
 def _resize(
     b: Builder,
     how: dict[str, Any],
@@ -49,12 +66,15 @@ def _resize(
     if size is None:
         size = [_scaled_size(n, scale) for n, scale in zip(spatial, scales or (), strict=True)]
     size = each(size, len(spatial))
-    if scales and how["mode"] != "cubic":
-        # PyTorch copies an axis whose size stays, whatever its scale.
-        scales = [1.0 if n == m else scale for n, m, scale in zip(spatial, size, scales)]
+    attrs = how
     if align_corners and how.get("antialias"):
-        raise Decline("antialiasing with align_corners is not supported")
-    attrs = {**how, "coordinates": "align_corners"} if align_corners else how
+        # Here PyTorch takes only the step from the corners, and keeps the half-pixel shift.
+        pairs = zip(*[facts.fixed_shape(side, "the size of such an antialiased resize") for side in (spatial, size)])
+        scales = [1.0 if n == m else (m - 1) / (n - 1) if min(n, m) > 1 else _NO_STEP for n, m in pairs]
+    elif align_corners:
+        attrs = {**how, "coordinates": "align_corners"}
+    elif scales:
+        scales = [_effective_scale(how, n, m, scale, size) for n, m, scale in zip(spatial, size, scales)]
     if how["mode"] == "nearest" or x.dtype.kind == "f":
         return b.resize(x, size, scales=scales, **attrs)
     raise Decline(f"interpolating {x.dtype} is not supported; cast the image to float first")

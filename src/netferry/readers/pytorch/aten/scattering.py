@@ -210,7 +210,7 @@ def _embedding_bag(
     sparse: bool = False,
     per_sample_weights: Value | None = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = None,
+    padding_idx: int | None = -1,
 ) -> list[Value | None]:
     """The other results serve only the backward pass."""
     count, starts = indices.shape[0], b.cast(offsets, LONG)

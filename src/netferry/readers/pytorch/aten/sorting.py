@@ -13,7 +13,7 @@ from netferry.ops.compose import statistics
 from netferry.ops.reduction import highest
 from netferry.readers.pytorch.aten import reductions
 from netferry.readers.pytorch.aten.arithmetic import classify
-from netferry.readers.pytorch.aten.operands import FLOAT, LONG, Operand, axes_of, converted, promote
+from netferry.readers.pytorch.aten.operands import FLOAT, LONG, Operand, Scalar, axes_of, converted, promote
 from netferry.readers.pytorch.aten.table import imports
 
 _MOST_PAIRS = 1 << 27
@@ -185,3 +185,17 @@ def _histc(b: Builder, self: Value, bins: int = 100, min: float = 0, max: float 
     low, high = b.sub(low, margin), b.add(high, margin)
     places = b.minimum(b.floor(b.div(b.mul(b.sub(x, low), bins), b.sub(high, low))), bins - 1)
     return b.reduce_sum(b.cast(b.logical_and(b.eq(places, b.iota(bins, x.dtype)), b.le(x, high)), x.dtype), [0])
+
+
+@imports("isin")
+def _is_number(
+    b: Builder, elements: Value, test_element: Scalar, assume_unique: bool = False, invert: bool = False
+) -> Value:
+    return _isin(b, elements, test_element, invert=invert)
+
+
+@imports("isin")
+def _number_is_in(
+    b: Builder, element: Scalar, test_elements: Value, assume_unique: bool = False, invert: bool = False
+) -> Value:
+    return _isin(b, element, test_elements, invert=invert)
