@@ -125,5 +125,5 @@ def test_live_module_with_dynamic_sizes():
 
 
 def test_live_module_that_cannot_be_captured():
-    with pytest.raises(InputError, match="torch.cond"):
+    with pytest.raises(InputError, match=r"torch\.cond"):
         pytorch.read_module(Calls(lambda x: x if x.sum() > 0 else -x), request_for([randn(3)]))

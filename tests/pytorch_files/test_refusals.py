@@ -55,7 +55,7 @@ def overwrites(x: torch.Tensor):
 
 @pytest.mark.parametrize("kind", ["scripted", "exported", "functional"])
 def test_an_unknown_op_without_results_is_not_dropped(kind, tmp_path):
-    with pytest.raises(UnsupportedError, match="overwrite|auto_functionalized"):
+    with pytest.raises(UnsupportedError, match=r"overwrite|auto_functionalized"):
         netferry.convert(save(overwrites, [randn(3)], kind, tmp_path), to="onnx", inputs=["3"], out=tmp_path)
 
 
@@ -64,7 +64,7 @@ def test_an_unknown_op_without_results_is_not_dropped(kind, tmp_path):
 def test_torch_save_files_show_how_to_export(whole, as_zip, tmp_path):
     model = nn.Linear(2, 3)
     torch.save(model if whole else model.state_dict(), tmp_path / "m.pth", _use_new_zipfile_serialization=as_zip)
-    with pytest.raises(InputError, match="torch.export.save"):
+    with pytest.raises(InputError, match=r"torch\.export\.save"):
         read(tmp_path / "m.pth")
 
 
@@ -122,6 +122,14 @@ def test_a_pickle_cannot_call_functions(tmp_path):
     with pytest.raises(InputError, match="mkdir"):
         read(rezipped(path, tmp_path, lambda name, data: payload if name.endswith("/data.pkl") else data))
     assert not (tmp_path / "made").exists()
+
+
+def test_old_files_keep_their_integer_division(tmp_path):
+    inputs = [torch.tensor([7, -7])]
+    path = save(lambda x: x / 2, inputs, "traced", tmp_path)
+    assert_matches(read(path), lambda x: x / 2, inputs)
+    old = rezipped(path, tmp_path, lambda name, data: b"3\n" if name.endswith("/version") else data)
+    assert_matches(read(old), torch.jit.load(old).forward, inputs)
 
 
 def test_a_newer_schema_is_refused(tmp_path):

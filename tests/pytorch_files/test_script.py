@@ -211,7 +211,10 @@ def test_unresolved_control_flow_is_a_gap(function, op, tmp_path):
 
 def uses_items(x: Tensor):
     assert bool(x.isfinite().all())
-    return x[: int(x.argmax()) + 1] * float(x.max()) + x.min().item()
+    lengths: list[int] = (x[:2] > 0).long().tolist()
+    head = x[: int(x.argmax()) + 1] * float(x.max()) + x.min().item()
+    head = head * torch.tensor([[0.5, x.size(0) / 2], [float(x[0]), 1.0]]).sum() + torch.as_tensor(3, dtype=x.dtype)
+    return head, x.narrow(0, x.argmin(), 1), torch.ones(lengths[0] + lengths[1] + 1)
 
 
 def test_numbers_taken_from_tensors(tmp_path):

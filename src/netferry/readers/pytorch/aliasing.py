@@ -79,6 +79,10 @@ def undecidable(operand: Layout | None, result: Layout | None) -> None:
     return None
 
 
+def is_unknown(item: Any) -> bool:
+    return type(item) is Handle and type(item.cell.value) is Unknown
+
+
 def parts_of(value: Any) -> list[Value]:
     """The graph values behind a real, complex or unknown tensor."""
     if isinstance(value, Unknown):

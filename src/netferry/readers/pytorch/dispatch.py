@@ -13,7 +13,7 @@ from netferry.ir.ratio import Ratio
 from netferry.ops import Builder
 from netferry.ops.bindings import bound_op, import_bound, plugin_skeleton
 from netferry.readers.pytorch import aliasing, aten, effects, python_ops, views
-from netferry.readers.pytorch.aliasing import Cell, Handle, Memory, Unknown, parts_of
+from netferry.readers.pytorch.aliasing import Cell, Handle, Memory, Unknown, is_unknown, parts_of
 from netferry.readers.pytorch.views import Layout, View
 
 _TOKEN = Type(np.dtype(np.float32), ())
@@ -64,7 +64,7 @@ class Dispatcher(Memory):
                     and all(isinstance(x, (int, float, Sym, Ratio)) for x in args)
                 ):
                     # A container that should have changed is now wrong, so nothing after it can be trusted.
-                    cause = next((item for item in leaves(args[1:]) if isinstance(item, Handle)), None)
+                    cause = next((item for item in leaves(args) if is_unknown(item)), None)
                     return (
                         self.lose(cause, str(reason))
                         if isinstance(args[0], (list, dict))
@@ -276,7 +276,7 @@ class Dispatcher(Memory):
             or name.startswith(("aten::linalg", "aten::fft"))
         ):
             return self.new(result, False)
-        return self.new(result, name in effects.ALWAYS_CONTIGUOUS or all([cell.ordered for cell in cells]))
+        return self.new(result, name in effects.ALWAYS_CONTIGUOUS or all(cell.ordered for cell in cells))
 
     def _assign(self, target: Any, result: Any, resizes: bool) -> None:
         if isinstance(target, list):

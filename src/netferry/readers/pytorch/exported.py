@@ -33,7 +33,7 @@ def read_exported(archive: Archive, request: Request) -> Graph:
         given = _user_inputs(reader, program, [spec["arg"] for kind, spec in specs if kind == "user_input"], request)
     except Decline as reason:
         raise archive.damaged(str(reason)) from None
-    operands = []
+    operands: list[Any] = []
     for kind, spec in specs:
         if kind in _WEIGHT_KINDS:
             name = spec[_WEIGHT_KINDS[kind]]

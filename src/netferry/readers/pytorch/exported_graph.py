@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +33,17 @@ _PYTHON_TARGETS = {
     "_sym_sqrt": "aten::sqrt",
 }
 _LITERALS = frozenset(
-    "as_int as_ints as_bool as_bools as_string as_strings as_int_lists as_float_lists as_operator".split()
+    [
+        "as_int",
+        "as_ints",
+        "as_bool",
+        "as_bools",
+        "as_string",
+        "as_strings",
+        "as_int_lists",
+        "as_float_lists",
+        "as_operator",
+    ]
 )
 _LISTS = {
     "as_floats": "as_float",
@@ -49,14 +58,11 @@ _LISTS = {
 _MEMORY_FORMATS = {1: 0, 2: 2, 3: 3, 4: 1}
 _LAYOUTS = {7: 0}
 _POSITIONAL = 1
-# "key,path,class" joined by ";". A key may hold commas and brackets of its own.
-_MODULE = re.compile(r"([^,;]*),([^,;]*)(?:;|$)")
 
 
 class GraphReader:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher, self.types = dispatcher, StoredTypes()
-        self._stacks: dict[str, tuple[tuple[str, str], ...]] = {}
         self._depth = 0
 
     def run(self, graph: Json, operands: Sequence[Any]) -> list[Any]:
@@ -73,17 +79,18 @@ class GraphReader:
 
     def _run_node(self, graph: Json, scope: dict[str, Any], node: Json) -> None:
         d, name, metadata = self.dispatcher, _op_name(node["target"]), node["metadata"]
-        args, kwargs, settings = [], {}, {}
+        args: list[Any] = []
+        kwargs, settings = {}, {}
         for item in node["inputs"]:
             value = _argument(item["arg"], scope)
             if item.get("kind") == _POSITIONAL or not item["name"] or (item.get("kind") is None and not args):
                 args.append(value)
             else:
                 kwargs[item["name"]] = value
-            if type(value) is not Handle and not _LITERALS.isdisjoint(item["arg"]) or type(value) is float:
+            if type(value) is float or not _LITERALS.isdisjoint(item["arg"]):
                 settings[item["name"]] = value
         location = functools.partial(locations.in_stack_trace, metadata.get("stack_trace", ""))
-        origin = d.b.origin = Origin(name, self._modules(metadata.get("nn_module_stack", "")), location, settings)
+        origin = d.b.origin = Origin(name, _modules(metadata.get("nn_module_stack", "")), location, settings)
         outputs = [pair for argument in node["outputs"] for pair in _names(argument)]
 
         def types() -> list[Type | None]:
@@ -139,11 +146,11 @@ class GraphReader:
             value.name = name
         return item
 
-    def _modules(self, text: str) -> tuple[tuple[str, str], ...]:
-        if text not in self._stacks:
-            found = _MODULE.findall(text) if not text.startswith("_empty_nn_module_stack") else []
-            self._stacks[text] = tuple((path, name.rpartition(".")[2]) for path, name in found)
-        return self._stacks[text]
+
+def _modules(stack: str) -> tuple[tuple[str, str], ...]:
+    """The stack is "key,path,class" for each module, joined by ";". A key may hold commas of its own."""
+    entries = [] if stack.startswith("_empty_nn_module_stack") else [item.rsplit(",", 2) for item in stack.split(";")]
+    return tuple([(entry[1], entry[2].rpartition(".")[2]) for entry in entries if len(entry) == 3])
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,7 +29,8 @@ def saved(module: Any, request: Request) -> memoryview:
 
 
 def _exported(module: Any, request: Request) -> Any:
-    examples = tuple(map(_example, request.inputs))
+    device = next((weight.device for weight in module.parameters()), "cpu")
+    examples = tuple(_example(spec).to(device) for spec in request.inputs)
     dynamic = torch.export.ShapesCollection()
     for example, spec in zip(examples, request.inputs):
         dynamic[example] = {axis: torch.export.Dim.AUTO for axis, n in enumerate(spec.shape) if isinstance(n, Sym)}

@@ -6,7 +6,7 @@ import io
 import pickle
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from netferry.errors import InputError
 from netferry.formats.archive import Archive
@@ -14,7 +14,20 @@ from netferry.readers.pytorch.python_ops import Device
 from netferry.readers.pytorch.views import Layout
 from netferry.readers.pytorch.weights import Stored
 
-_STORAGES = "Byte Char Short Int Long Half Float Double ComplexHalf ComplexFloat ComplexDouble Bool".split()
+_STORAGES = [
+    "Byte",
+    "Char",
+    "Short",
+    "Int",
+    "Long",
+    "Half",
+    "Float",
+    "Double",
+    "ComplexHalf",
+    "ComplexFloat",
+    "ComplexDouble",
+    "Bool",
+]
 _SCALAR_TYPES: dict[str, int | None] = {
     **{f"{name}Storage": code for code, name in enumerate(_STORAGES)},
     **dict.fromkeys(["QInt8Storage", "QUInt8Storage", "QInt32Storage", "per_tensor_affine", "per_channel_affine"]),
@@ -108,4 +121,4 @@ class _EnumUnpickler(_AllowList, pickle._Unpickler):
         args = self.stack.pop()
         self.stack[-1] = self.stack[-1](*args) if isinstance(args, tuple) else self.stack[-1](args)
 
-    dispatch: Any = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce}
+    dispatch: ClassVar[Any] = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce}

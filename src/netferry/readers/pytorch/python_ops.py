@@ -184,12 +184,52 @@ _ATEN: dict[str, Callable[..., Any]] = {
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
     **{
         name: _on_fixed(getattr(math, name))
-        for name in "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh erf fmod "
-        "fabs isnan isinf isfinite degrees radians copysign gcd".split()
+        for name in [
+            "sqrt",
+            "exp",
+            "expm1",
+            "log",
+            "log1p",
+            "log2",
+            "log10",
+            "sin",
+            "cos",
+            "tan",
+            "asin",
+            "acos",
+            "atan",
+            "atan2",
+            "sinh",
+            "cosh",
+            "tanh",
+            "erf",
+            "fmod",
+            "fabs",
+            "isnan",
+            "isinf",
+            "isfinite",
+            "degrees",
+            "radians",
+            "copysign",
+            "gcd",
+        ]
     },
     **{
         name: functools.partial(lambda method, text, *args: getattr(text, method)(*args), name)
-        for name in "lower upper strip lstrip rstrip startswith endswith find rfind split isdigit count".split()
+        for name in [
+            "lower",
+            "upper",
+            "strip",
+            "lstrip",
+            "rstrip",
+            "startswith",
+            "endswith",
+            "find",
+            "rfind",
+            "split",
+            "isdigit",
+            "count",
+        ]
     },
     **{name: _changing(name) for name in ("append", "extend", "insert", "clear", "reverse", "remove", "update")},
     "add": _arithmetic(operator.add),

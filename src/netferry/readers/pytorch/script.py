@@ -44,7 +44,7 @@ def read_script(archive: Archive, request: Request) -> Graph:
                 raise
             raise InputError(
                 f"the model's code fails on these inputs near {interpreter.d.b.origin.op} at {interpreter.d.b.origin} "
-                f"({type(error).__name__}: {str(error)[:200]}). Check the --input; if it is right, export the model again."
+                f"({type(error).__name__}: {str(error)[:200]}). Check the --input, or export the model again."
             ) from error
         results = None
     return interpreter.d.finish(results)

@@ -13,7 +13,7 @@ from netferry.errors import Decline
 from netferry.formats.archive import Archive
 from netferry.ir import Origin
 from netferry.readers.pytorch import python_ops, script_objects
-from netferry.readers.pytorch.aliasing import Handle, Unknown
+from netferry.readers.pytorch.aliasing import Handle, is_unknown
 from netferry.readers.pytorch.dispatch import Dispatcher, leaves
 from netferry.readers.pytorch.script_code import Class, Function
 from netferry.readers.pytorch.script_objects import QUERIES, Name, Object
@@ -21,6 +21,9 @@ from netferry.readers.pytorch.script_state import MISSING, State
 
 _LITERALS = {"inf": math.inf, "nan": math.nan, "infj": complex(0, math.inf), "nanj": complex(0, math.nan)}
 _BUILTIN_OPS = {"int": "aten::Int", "float": "aten::Float", "bool": "aten::Bool", "str": "aten::str"}
+_IMPLICIT = {"int": "aten::Int", "float": "aten::Float", "number": "aten::ScalarImplicit"}
+# Files of an earlier version may rely on rules that PyTorch changed by release 1.7.
+_NUMPY_RULES_VERSION = 5
 _SIGNS: dict[type, Callable[..., Any]] = {ast.Add: operator.add, ast.Sub: operator.sub}
 
 
@@ -41,6 +44,8 @@ class Evaluator:
     def __init__(self, archive: Archive) -> None:
         self.d = Dispatcher()
         self.state = State(archive, self.d, self.run)
+        entry = next((name for name in ("version", ".data/version") if name in archive), None)
+        self._version = int(archive.read(entry)) if entry else _NUMPY_RULES_VERSION
         self._handlers: dict[type, Callable[[Any], Any]] = {
             ast.Constant: operator.attrgetter("value"),
             ast.Name: self._name,
@@ -116,10 +121,14 @@ class Evaluator:
                 return script_objects.query(d, name, args)
             if name == "prim::NumToTensor":
                 return args[0] if type(args[0]) is Handle else d.new(d.b.const(args[0]))
+            if name in ("aten::tensor", "aten::as_tensor"):
+                return script_objects.tensor_from(d, args[0], kwargs.get("dtype"))
             if name == "prim::RaiseException":
                 raise Raised(args[0])
             if name == "aten::wait":
                 return args[0]
+            if self._version < _NUMPY_RULES_VERSION:
+                kwargs = script_objects.upgraded(d, self._version, name, args, kwargs)
             return d.call(name, args, kwargs)
         except Decline as reason:
             return d.gap(str(reason), [])
@@ -174,6 +183,8 @@ class Evaluator:
         if type(callee) is ast.Attribute:
             owner = self.evaluate(callee.value)
             target = Name(f"{owner.text}.{callee.attr}") if type(owner) is Name else None
+            if type(owner) is Handle and callee.attr == "tolist":
+                return self.operate("prim::tolist", [owner], {}, node)
         else:
             target = self.evaluate(callee)
             if target.text in ("annotate", "unchecked_cast", "uninitialized", "isinstance"):
@@ -186,8 +197,13 @@ class Evaluator:
 
     def _typed_call(self, name: str, node: ast.Call) -> Any:
         """The calls that have a type among their arguments."""
+        if name == "uninitialized":
+            return None
         if name != "isinstance":
-            return None if name == "uninitialized" else self.evaluate(node.args[1])
+            item, wanted = self.evaluate(node.args[1]), getattr(node.args[0], "id", "")
+            # This is also how the printer writes the implicit conversion of a tensor to a number.
+            converts = name == "annotate" and type(item) is Handle and wanted in _IMPLICIT
+            return self.operate(_IMPLICIT[wanted], [item], {}, node) if converts else item
         item = self.evaluate(node.args[0])
         try:
             return item if is_unknown(item) else script_objects.is_instance(item, node.args[1])
@@ -221,7 +237,3 @@ class Evaluator:
             return record
         cause = next((item for item in leaves(args) if isinstance(item, Handle)), None)
         return self.lose(cause, node, name, "it calls code that the file does not hold")
-
-
-def is_unknown(item: Any) -> bool:
-    return type(item) is Handle and type(item.cell.value) is Unknown

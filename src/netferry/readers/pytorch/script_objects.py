@@ -12,10 +12,12 @@ from netferry.ir.ratio import Ratio
 from netferry.ops import known
 from netferry.readers.pytorch import aten, python_ops
 from netferry.readers.pytorch.aliasing import Handle, Unknown
-from netferry.readers.pytorch.dispatch import Dispatcher
+from netferry.readers.pytorch.dispatch import Dispatcher, leaves
 from netferry.readers.pytorch.script_code import Class
 from netferry.readers.pytorch.views import Layout
 
+_FLOAT = 6
+_TRUE_DIVISION_VERSION = 4
 _COMPLEX_OF = {5: 8, 6: 9, 7: 10}
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "Tensor": (Handle,),
@@ -70,6 +72,29 @@ def is_instance(item: Any, annotation: ast.expr) -> bool:
         case ast.Attribute(attr=name) if isinstance(item, Object) and item.definition:
             return item.definition.name == name
     raise Decline(f"the test for the type {ast.unparse(annotation)} is not supported")
+
+
+def upgraded(d: Dispatcher, version: int, name: str, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that keep an old file's meaning: `div` truncated integers, and `full` always gave floats."""
+    if name == "aten::full" and kwargs.get("dtype") is None:
+        return {**kwargs, "dtype": _FLOAT}
+    if name in ("aten::div", "aten::div_") and version < _TRUE_DIVISION_VERSION and type(args[0]) is Handle:
+        values = [d.tensor(item) for item in args[:2]]
+        if "rounding_mode" not in kwargs and all(isinstance(x, Value) and x.dtype.kind != "f" for x in values):
+            return {**kwargs, "rounding_mode": "trunc"}
+    return kwargs
+
+
+def tensor_from(d: Dispatcher, data: Any, dtype: int | None = None) -> Handle:
+    """`torch.tensor` and `torch.as_tensor`. Numbers that are known only at run time come as 0-d tensors."""
+    if isinstance(data, Handle):
+        result = data
+    elif any(isinstance(item, Handle) for item in leaves(data)):
+        result = d.call("aten::stack", [[tensor_from(d, item) for item in data], 0], {})
+    else:
+        wanted = aten.DTYPES.get(-1 if dtype is None else dtype)
+        result = d.new(d.b.const(data, wanted))
+    return result if dtype is None else d.call("aten::to", [result, dtype], {})
 
 
 def query(d: Dispatcher, name: str, args: list[Any]) -> Any:
@@ -133,7 +158,10 @@ def _false(d: Dispatcher, x: Handle) -> bool:
 
 
 QUERIES: dict[str, Callable[..., Any]] = {
-    **{f"prim::is_{kind}": _false for kind in "cuda nested sparse sparse_csr quantized mkldnn meta mps xpu".split()},
+    **{
+        f"prim::is_{kind}": _false
+        for kind in ["cuda", "nested", "sparse", "sparse_csr", "quantized", "mkldnn", "meta", "mps", "xpu"]
+    },
     **{f"aten::{name}": _number(f"aten::{name}") for name in ("Int", "Float", "Bool", "ScalarImplicit")},
     "aten::IntImplicit": _number("aten::Int"),
     "aten::FloatImplicit": _number("aten::Float"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,9 @@ from netferry import limits
 from netferry.errors import Decline
 from netferry.formats.archive import Archive
 from netferry.ir import Sym, Value, facts
-from netferry.readers.pytorch.aliasing import Handle
+from netferry.readers.pytorch.aliasing import Handle, is_unknown
 from netferry.readers.pytorch.script_code import Function
-from netferry.readers.pytorch.script_expressions import Evaluator, Frame, Raised, is_unknown
+from netferry.readers.pytorch.script_expressions import Evaluator, Frame, Raised
 from netferry.readers.pytorch.script_objects import Object
 
 _MOST_STATEMENTS = 5 * limits.NODES
@@ -32,9 +33,9 @@ class Interpreter(Evaluator):
                 variables.setdefault(parameter.arg, self.evaluate(default))
             variables.update(kwargs or {})
         owner = variables.get("self")
-        if type(owner) is Object and owner.definition and owner.definition.base == "Module":
-            if not modules or modules[-1][0] != owner.path:
-                modules = (*modules, (owner.path, owner.definition.name))
+        definition = owner.definition if type(owner) is Object else None
+        if definition and definition.base == "Module" and (not modules or modules[-1][0] != variables["self"].path):
+            modules = (*modules, (variables["self"].path, definition.name))
         outer, self.frame = self.frame, Frame(function, variables, modules)
         self._depth += 1
         limits.check("the depth of calls", self._depth, limits.NESTING)
@@ -141,10 +142,8 @@ class Interpreter(Evaluator):
 
     def _survey(self, statements: Sequence[ast.stmt]) -> None:
         """Go through code that may or may not run, only to find the unknown ops in it."""
-        try:
+        with contextlib.suppress(Raised, LookupError, TypeError, ValueError, AttributeError):
             self._execute(statements)
-        except (Raised, LookupError, TypeError, ValueError, AttributeError):
-            pass
         for statement in statements:
             for node in ast.walk(statement):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
