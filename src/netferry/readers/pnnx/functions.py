@@ -73,12 +73,11 @@ def _instance_norm(
     running_var: Value | None = None,
     weight: Value | None = None,
     bias: Value | None = None,
-    use_input_stats: bool | None = None,
+    use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Value:
-    own = True if use_input_stats is None else use_input_stats
-    return torch_op(b, "instance_norm", input, weight, bias, running_mean, running_var, own, momentum, eps)
+    return torch_op(b, "instance_norm", input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps)
 
 
 @imports("F.local_response_norm")

@@ -225,7 +225,7 @@ def _multihead_attention(
         b.split(in_proj_weight, 0, [width] * 3) if in_proj_weight else (q_proj_weight, k_proj_weight, v_proj_weight)
     )
     biases = b.split(in_proj_bias, 0, [width] * 3) if in_proj_bias else [None] * 3
-    heads, sources = [], (query, key or query, value or key or query)
+    heads, sources = list[Value](), (query, key or query, value or key or query)
     for source, matrix, bias, extra in zip(sources, matrices, biases, (None, bias_k, bias_v)):
         x = b.unsqueeze(source, 0) if source.rank == 2 else source if batch_first else b.swap(source, 0, 1)
         x = b.linear(x, matrix, bias)

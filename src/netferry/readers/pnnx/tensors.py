@@ -83,7 +83,7 @@ def _index(b: Builder, input: Value, expr: Sequence[Any]) -> Value:
     return torch_op(b, "index", input, [b.const(item) if isinstance(item, list) else item for item in expr])
 
 
-def _subscripts(b: Builder, x: Value, given: dict[str, Any]) -> list[tuple[int, Any, Any, Any, Any]]:
+def _subscripts(b: Builder, x: Value, given: dict[str, Any]) -> list[tuple[Any, ...]]:
     """(axis, start, end, step, select) for each axis, the last first. A step of 0 means that it is selected."""
     defaults = {"dim": 0, "start": None, "end": None, "step": 1, "select": END}
     if unknown := given.keys() - defaults.keys() - {f"{name}s" for name in defaults}:

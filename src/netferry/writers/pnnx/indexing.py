@@ -31,7 +31,7 @@ def _take(t: PnnxLowerer, a: Attrs, x: Value, indices: Value) -> Any:
     if embeds and (a.axis, x.rank, x.dtype.kind) == (0, 2, "f"):
         if not t.owns(x):
             return t.function("F.embedding", input=indices, weight=x)
-        shape = {"num_embeddings": x.shape[0], "embedding_dim": x.shape[1]}
+        shape: dict[str, Any] = {"num_embeddings": x.shape[0], "embedding_dim": x.shape[1]}
         return t.module("nn.Embedding", [indices], {"weight": x}, **shape, sparse=False)
     return t.function("Tensor.index", input=x, expr=[None] * a.axis + [indices], python=_indexed)
 

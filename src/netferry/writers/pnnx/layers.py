@@ -101,7 +101,7 @@ def _attention(t: PnnxLowerer, a: Attrs, q: Value, k: Value, v: Value, mask: Val
         mask = t.logical_and(visible, mask) if mask.dtype == bool else t.where(visible, mask, -float("inf"))
     if mask is not None and mask.rank < 2:
         mask = t.align(mask, 2 - mask.rank, 2)
-    grouped = {} if k.shape[-3] == q.shape[-3] else {"enable_gqa": True}
+    grouped: dict[str, Any] = {} if k.shape[-3] == q.shape[-3] else {"enable_gqa": True}
     return t.function(
         "F.scaled_dot_product_attention",
         query=q,
@@ -124,7 +124,7 @@ def _batch_norm(
     if x.rank > 5 or (weight is None) != (bias is None) or not t.owns(mean, var, weight, bias):
         if mean.const is None or var.const is None:
             raise Decline("PyTorch has no gradient for the statistics")
-        statistics = {"running_mean": t.operand(mean, False), "running_var": t.operand(var, False)}
+        statistics: dict[str, Any] = {"running_mean": t.operand(mean, False), "running_var": t.operand(var, False)}
         return t.function("F.batch_norm", input=x, **statistics, weight=weight, bias=bias, eps=a.eps)
     weights = {"weight": weight, "bias": bias, "running_mean": mean, "running_var": var}
     name = f"nn.BatchNorm{max(x.rank - 2, 1)}d"
@@ -134,10 +134,10 @@ def _batch_norm(
 @table("layer_norm", "rms_norm")
 def _layer_norm(t: PnnxLowerer, a: Attrs, x: Value, weight: Value | None, bias: Value | None = None) -> Any:
     centered, shape = t.node.op.name == "layer_norm", x.shape[a.axis :]
-    weights = {"weight": weight, "bias": bias} if centered else {"weight": weight}
+    weights: dict[str, Any] = {"weight": weight, "bias": bias} if centered else {"weight": weight}
     if not t.owns(weight, bias) or not sizes.is_static(shape) or (weight is None and bias is not None):
         return t.function(f"F.{t.node.op.name}", input=x, normalized_shape=shape, **weights, eps=a.eps)
-    unbiased = {"bias": False} if centered and weight is not None and bias is None else {}
+    unbiased: dict[str, Any] = {"bias": False} if centered and weight is not None and bias is None else {}
     name = "nn.LayerNorm" if centered else "nn.RMSNorm"
     return t.module(
         name, [x], weights, normalized_shape=shape, eps=a.eps, elementwise_affine=weight is not None, **unbiased
