@@ -32,19 +32,8 @@ _PYTHON_TARGETS = {
     "sym_sqrt": "aten::sqrt",
     "_sym_sqrt": "aten::sqrt",
 }
-_LITERALS = frozenset(
-    [
-        "as_int",
-        "as_ints",
-        "as_bool",
-        "as_bools",
-        "as_string",
-        "as_strings",
-        "as_int_lists",
-        "as_float_lists",
-        "as_operator",
-    ]
-)
+_LITERALS = {f"as_{kind}{plural}" for kind in ("int", "bool", "string") for plural in ("", "s")}
+_LITERALS |= {"as_int_lists", "as_float_lists", "as_operator"}
 _LISTS = {
     "as_floats": "as_float",
     "as_tensors": "as_tensor",

@@ -14,20 +14,8 @@ from netferry.readers.pytorch.python_ops import Device
 from netferry.readers.pytorch.views import Layout
 from netferry.readers.pytorch.weights import Stored
 
-_STORAGES = [
-    "Byte",
-    "Char",
-    "Short",
-    "Int",
-    "Long",
-    "Half",
-    "Float",
-    "Double",
-    "ComplexHalf",
-    "ComplexFloat",
-    "ComplexDouble",
-    "Bool",
-]
+_REAL_STORAGES = ("Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")
+_STORAGES = (*_REAL_STORAGES, "ComplexHalf", "ComplexFloat", "ComplexDouble", "Bool")
 _SCALAR_TYPES: dict[str, int | None] = {
     **{f"{name}Storage": code for code, name in enumerate(_STORAGES)},
     **dict.fromkeys(["QInt8Storage", "QUInt8Storage", "QInt32Storage", "per_tensor_affine", "per_channel_affine"]),

@@ -15,6 +15,9 @@ from netferry.ir.ratio import Ratio
 from netferry.readers.pytorch.aliasing import Handle
 
 _LARGEST_EXPONENT = 64
+_MATH_FUNCTIONS = """sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh erf fmod fabs
+    isnan isinf isfinite degrees radians copysign gcd"""
+_STRING_METHODS = "lower upper strip lstrip rstrip startswith endswith find rfind split isdigit"
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
@@ -182,55 +185,8 @@ _minimum, _maximum = _extreme(sizes.minimum, "le"), _extreme(sizes.maximum, "ge"
 _ATEN: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(compare, name) for name in _RELATIONS},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
-    **{
-        name: _on_fixed(getattr(math, name))
-        for name in [
-            "sqrt",
-            "exp",
-            "expm1",
-            "log",
-            "log1p",
-            "log2",
-            "log10",
-            "sin",
-            "cos",
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-            "atan2",
-            "sinh",
-            "cosh",
-            "tanh",
-            "erf",
-            "fmod",
-            "fabs",
-            "isnan",
-            "isinf",
-            "isfinite",
-            "degrees",
-            "radians",
-            "copysign",
-            "gcd",
-        ]
-    },
-    **{
-        name: functools.partial(lambda method, text, *args: getattr(text, method)(*args), name)
-        for name in [
-            "lower",
-            "upper",
-            "strip",
-            "lstrip",
-            "rstrip",
-            "startswith",
-            "endswith",
-            "find",
-            "rfind",
-            "split",
-            "isdigit",
-            "count",
-        ]
-    },
+    **{name: _on_fixed(getattr(math, name)) for name in _MATH_FUNCTIONS.split()},
+    **{name: getattr(str, name) for name in _STRING_METHODS.split()},
     **{name: _changing(name) for name in ("append", "extend", "insert", "clear", "reverse", "remove", "update")},
     "add": _arithmetic(operator.add),
     "add_": _changing("extend"),

@@ -18,6 +18,7 @@ from netferry.readers.pytorch.views import Layout
 
 _FLOAT = 6
 _TRUE_DIVISION_VERSION = 4
+_SPECIAL_KINDS = ("cuda", "nested", "sparse", "sparse_csr", "quantized", "mkldnn", "meta", "mps", "xpu")
 _COMPLEX_OF = {5: 8, 6: 9, 7: 10}
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "Tensor": (Handle,),
@@ -158,10 +159,7 @@ def _false(d: Dispatcher, x: Handle) -> bool:
 
 
 QUERIES: dict[str, Callable[..., Any]] = {
-    **{
-        f"prim::is_{kind}": _false
-        for kind in ["cuda", "nested", "sparse", "sparse_csr", "quantized", "mkldnn", "meta", "mps", "xpu"]
-    },
+    **{f"prim::is_{kind}": _false for kind in _SPECIAL_KINDS},
     **{f"aten::{name}": _number(f"aten::{name}") for name in ("Int", "Float", "Bool", "ScalarImplicit")},
     "aten::IntImplicit": _number("aten::Int"),
     "aten::FloatImplicit": _number("aten::Float"),
