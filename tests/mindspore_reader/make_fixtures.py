@@ -25,6 +25,8 @@ SHAPES = {"x": (2, 4, 6, 7), "y": (2, 4, 6, 7), "w": (4, 4, 3, 2), "c": (2, 3, 4
 SHAPES |= {"s": (2, 5, 8), "t": (2, 5, 8), "v": (4,), "image": (1, 3, 10, 12)} | dict.fromkeys("mqpuik", (3, 4))
 # Axes that the dynamic cases leave open, with the sizes of their second run.
 OTHER_SIZES = {"x": {0: 3, 2: 9, 3: 12}, "s": {0: 3, 1: 7}, "t": {0: 3, 1: 7}}
+# Here eager mode disagrees with the exported file, which is what counts. Running some other files crashes MindSpore.
+RUN_FROM_FILE = {"arg_reductions", "in_place_alias", "reduction_methods", "reductions"}
 MODULE = """
 import mindspore as ms
 from mindspore import Tensor, mint, nn, ops
@@ -103,11 +105,14 @@ def export(name, line, folder):
         return [flat(cell(*map(ms.Tensor, inputs))) for inputs in runs]
 
     try:
-        results = outputs(network(f"{name}_eager", expression, variables, folder))
+        if name in RUN_FROM_FILE:
+            results = outputs(ms.nn.GraphCell(ms.load(str(folder / name / "model.mindir"))))
+        else:
+            results = outputs(network(f"{name}_eager", expression, variables, folder))
     except (RuntimeError, TypeError, ValueError):
         if not equivalent:
             raise
-        print(f"{name}: expected values come from the equivalent")
+        print("  the expected values come from the equivalent")
         results = outputs(network(f"{name}_equivalent", equivalent, variables, folder))
     files = {}
     for path in (folder / name).rglob("*"):
@@ -123,13 +128,19 @@ def export(name, line, folder):
     return files | {f"{name}/arrays.npz": buffer.getvalue()}
 
 
+def store(target, files, mode):
+    with zipfile.ZipFile(target, mode) as archive:
+        for path in sorted(files):
+            archive.writestr(zipfile.ZipInfo(path), files[path], zipfile.ZIP_DEFLATED, 9)
+
+
 def main(names):
     lines = [line for line in (HERE / "cases.txt").read_text().splitlines() if line and line[0] != "#"]
-    cases, files, target = dict(line.split(": ", 1) for line in lines), {}, HERE / "fixtures.zip"
+    cases, kept, target = dict(line.split(": ", 1) for line in lines), {}, HERE / "fixtures.zip"
     if names and target.exists():
         with zipfile.ZipFile(target) as old:
-            files = {path: old.read(path) for path in old.namelist() if path.split("/")[0] in cases.keys() - names}
-    failed = []
+            kept = {path: old.read(path) for path in old.namelist() if path.split("/")[0] in cases.keys() - names}
+    store(target, kept, "w")
     # The first use of one kernel fails on NumPy 2 while MindSpore probes NumPy's C interface; later uses work.
     with contextlib.suppress(SystemError), contextlib.redirect_stderr(io.StringIO()):
         ms.nn.Conv1d(1, 1, 1)(ms.ops.ones((1, 1, 2)))
@@ -137,17 +148,10 @@ def main(names):
         shutil.copy(HERE / "networks.py", folder)
         sys.path.insert(0, folder)
         for name, line in cases.items():
-            if f"{name}/arrays.npz" not in files:
-                try:
-                    files |= export(name, line, Path(folder))
-                except Exception as error:
-                    failed.append(name)
-                    print(f"{name}: FAILED: {' '.join(str(error).split())[:300]}", flush=True)
-    with zipfile.ZipFile(target, "w") as archive:
-        for path in sorted(files):
-            archive.writestr(zipfile.ZipInfo(path), files[path], zipfile.ZIP_DEFLATED, 9)
-    return bool(failed)
+            if f"{name}/arrays.npz" not in kept:
+                print(name, flush=True)
+                store(target, export(name, line, Path(folder)), "a")
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    main(sys.argv[1:])

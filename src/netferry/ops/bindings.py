@@ -19,24 +19,36 @@ def bound_op(framework: str, source_name: str) -> Op | None:
 
 
 def import_bound(b: Builder, op: Op, arguments: Sequence[Any], named: Mapping[str, Any]) -> list[Value]:
-    """Positional arguments fill the inputs, then the attributes. Names that the op does not declare are ignored."""
-    count = len(op.inputs)
-    if count and op.inputs[-1].startswith("*"):
-        flat = [item for part in arguments for item in (part if _holds_values(part) else [part])]
-        count = sum(isinstance(item, Value) for item in flat)
-        return b.emit(op, flat[:count], {**dict(zip(op.attrs, flat[count:])), **named})
-    inputs = [*arguments[:count], *(named.get(name.rstrip("?")) for name in op.inputs[len(arguments) :])]
-    return b.emit(op, inputs, {**dict(zip(op.attrs, arguments[count:])), **named})
+    """Positional arguments fill the inputs, then the attributes. Names that the op does not declare are ignored.
+
+    Lists of tensors are spread out. If settings come between the tensors, the tensors still go to the inputs.
+    """
+    flat = [item for part in arguments for item in (part if _holds_values(part) else [part])]
+    count, tensors = len(op.inputs), [item for item in flat if isinstance(item, Value)]
+    any_number = bool(count) and op.inputs[-1].startswith("*")
+    if any_number or (len(tensors) <= count and any(isinstance(item, Value) for item in flat[count:])):
+        inputs, settings = tensors, [item for item in flat if not isinstance(item, Value)]
+    else:
+        inputs, settings = flat[:count], flat[count:]
+    if len(settings) > len(op.attrs) and any(isinstance(item, Value) for item in settings):
+        # Dropping a tensor would give a wrong model; this way the builder reports the count.
+        inputs = tensors
+    if not any_number:
+        inputs = [*inputs, *(named.get(name.rstrip("?")) for name in op.inputs[len(inputs) :])]
+    return b.emit(op, inputs, {**dict(zip(op.attrs, settings)), **named})
 
 
 def _holds_values(item: Any) -> bool:
     return isinstance(item, (list, tuple)) and any(isinstance(part, Value) for part in item)
 
 
-def plugin_skeleton(framework: str, source_name: str, inputs: int, outputs: int, settings: Mapping[str, Any]) -> str:
-    """The text of a plugin for an unknown op, for the user to complete."""
+def plugin_skeleton(
+    framework: str, source_name: str, inputs: int | Sequence[Any], outputs: int, settings: Mapping[str, Any]
+) -> str:
+    """The text of a plugin for an unknown op. `inputs` is their number, or the operands with None for an absent one."""
     name = "".join(c if c.isascii() and c.isalnum() else "_" for c in source_name.rsplit("::")[-1]).strip("_").lower()
-    operands = [f"x{index}" for index in range(inputs)]
+    present = [True] * inputs if isinstance(inputs, int) else [item is not None for item in inputs]
+    operands = [f"x{index}" for index in range(len(present))]
     kinds = {bool: "Bool()", int: "Int()", float: "Float()", str: "Str()"}
     attrs = ", ".join(f"{key!r}: plugin.{kinds.get(type(value), 'Attribute()')}" for key, value in settings.items())
     return f"""To teach netferry {source_name!r}, complete this file and pass it with --plugin FILE:
@@ -47,7 +59,7 @@ def plugin_skeleton(framework: str, source_name: str, inputs: int, outputs: int,
     class MyOp(plugin.Op):
         name = {"my_" + name!r}
         sources = {{{framework!r}: {source_name!r}}}
-        inputs = {tuple(operands)!r}
+        inputs = {tuple(x if there else x + "?" for x, there in zip(operands, present))!r}
         outputs = {tuple(f"y{index}" for index in range(outputs))!r}
         attrs = {{{attrs}}}
 

@@ -134,7 +134,7 @@ def _cast(b: Reading, x: Any, dtype: Any = None) -> Value:
     return b.typed(x)
 
 
-@imports("Identity Clone Contiguous TensorMove StopGradient")
+@imports("Identity Clone Contiguous TensorMove")
 def _identity(b: Reading, x: Any) -> Any:
     return x
 

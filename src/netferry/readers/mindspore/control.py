@@ -108,7 +108,9 @@ class Program:
         except _Raises:
             raise InputError("the model raises an error for inputs of these sizes. Give others with --input.") from None
         except Decline as reason:
-            self.gaps.append(Gap(self.b.origin.op or "the result", str(self.b.origin), str(reason)))
+            self.gaps.append(
+                Gap("the code after " + (self.b.origin.op or "the inputs"), str(self.b.origin), str(reason))
+            )
         except InputError:
             # A stand-in's type is partly a guess, which later ops may reject.
             if not any(node.op.name == "opaque" for node in graph):

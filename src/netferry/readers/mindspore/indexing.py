@@ -48,15 +48,14 @@ def _strided_slice(
     shrink_axis_mask: int = 0,
 ) -> Value:
     """As in TensorFlow: bit n of each mask says how to read entry n of the three lists."""
+    if ellipsis_mask or new_axis_mask:
+        # MindSpore's CPU kernel and its documentation disagree on these. Indexing with [] never exports them.
+        raise Decline("it has an ellipsis_mask or a new_axis_mask; write it as x[..., None] instead")
     steps = ints(strides)
     starts, stops = (items if isinstance(items, tuple) else b.dims(items) for items in (begin, end))
     axis = 0
     for at, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
-        if ellipsis_mask >> at & 1:
-            axis = x.rank - sum(not new_axis_mask >> later & 1 for later in range(at + 1, len(steps)))
-        elif new_axis_mask >> at & 1:
-            x, axis = b.unsqueeze(x, axis), axis + 1
-        elif shrink_axis_mask >> at & 1:
+        if shrink_axis_mask >> at & 1:
             x = _select(b, x, axis, start)
         else:
             start = None if begin_mask >> at & 1 else b.dim(start)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
+from netferry import limits
 from netferry.errors import Decline
 from netferry.ir import Size, Value, facts
 from netferry.ir.ratio import Ratio
@@ -12,6 +15,7 @@ from netferry.ops.compose import matrices
 from netferry.ops.compose.einsum import einsum
 from netferry.readers.mindspore.importing import IMPORTERS, Reading, channels_first, choice, imports, ints, number
 
+_CUBIC_TABLE, _MOST_CUBIC_WEIGHTS = 1024, 1 << 28
 _TRAINING = "it is in training mode; call net.set_train(False) before exporting"
 
 
@@ -162,14 +166,35 @@ def _nearest(b: Reading, x: Value, size: Any, align_corners: bool = False, half_
     return b.resize(x, b.dims(size), "nearest", _coordinates(align_corners, half_pixel_centers), rounding=rounding)
 
 
-@imports("ResizeBilinearV2 ResizeBilinear")
+@imports("ResizeBilinearV2")
 def _bilinear(b: Reading, x: Value, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Value:
     return b.resize(x, b.dims(size), "linear", _coordinates(align_corners, half_pixel_centers))
 
 
 @imports("ResizeBicubic")
 def _bicubic(b: Reading, x: Value, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Value:
-    return b.resize(x, b.dims(size), "cubic", _coordinates(align_corners, half_pixel_centers))
+    for axis, count in enumerate(b.dims(size), 2):
+        ends = facts.fixed_shape((x.shape[axis], count), "the size of a bicubic resize")
+        limits.check("the size of a bicubic resize's weights", math.prod(ends), _MOST_CUBIC_WEIGHTS)
+        weights = _cubic_weights(ends[0], ends[1], align_corners, half_pixel_centers)
+        x = b.move(b.linear(b.move(b.typed(x), axis, -1), b.const(weights, b.dtype)), -1, axis)
+    return x
+
+
+def _cubic_weights(size: int, count: int, align_corners: bool, half_pixel: bool) -> np.ndarray:
+    """MindSpore looks its weights up in a table, which is too coarse for the resize op to give the same numbers."""
+    step = np.float32(size - 1) / (count - 1) if align_corners and count > 1 else np.float32(size) / count
+    shift, a = (0.5, -0.5) if half_pixel else (0, -0.75)
+    positions = ((np.arange(count, dtype=np.float32) + shift) * np.float32(step) - shift)[:, None]
+    taps = np.floor(positions).astype(int) + np.arange(-1, 3)
+    d = np.abs(taps - np.floor(positions) - np.rint(positions % 1 * _CUBIC_TABLE) / _CUBIC_TABLE)
+    weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a)
+    if half_pixel:
+        weights *= (taps >= 0) & (taps < size)
+        weights /= weights.sum(1, keepdims=True)
+    matrix = np.zeros((count, size))
+    np.add.at(matrix, (np.arange(count)[:, None], taps.clip(0, size - 1)), weights)
+    return matrix
 
 
 @imports("ResizeLinear1D")

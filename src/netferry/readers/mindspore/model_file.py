@@ -138,7 +138,7 @@ class ModelFile:
                 self._external[location] = MappedFile(path)
             except (OSError, ValueError, RuntimeError):
                 raise InputError(
-                    f"the weights file {location!r} cannot be read. Keep the _variables folder beside {self._path.name}."
+                    f"the weights file {location!r} cannot be read. Keep the _variables folder beside the model."
                 ) from None
         return self._external[location]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netferry.errors import Decline, Gap
-from netferry.ir import Graph, Origin, Type, Value, sizes
+from netferry.ir import Graph, Origin, Tensor, Type, Value, sizes
 from netferry.ops import known
 from netferry.ops.bindings import bound_op, import_bound, plugin_skeleton
 from netferry.readers.mindspore.importing import IMPORTERS, IN_PLACE, Reading, apply
@@ -16,7 +16,7 @@ from netferry.readers.mindspore.model_file import ORDER, Stored, Unreadable, dam
 
 # Besides those named ...View, these may return their input's own memory.
 _VIEWS = {"Reshape", "Flatten", "FlattenExt", "ExpandDims", "Squeeze", "Transpose", "BroadcastTo", "Contiguous"}
-_VIEWS |= {"StridedSlice", "Slice", "Split", "Unstack"}
+_VIEWS |= {"StridedSlice", "Slice", "Split", "Unstack", "ViewAs"}
 # What MindSpore adds to the attributes of users' primitives, for its own use.
 _BOOKKEEPING = {"input_names", "output_names", "primitive_target", "func_name", "func_type", "uniq_name", "imply_path"}
 _BOOKKEEPING |= {"fn_id", "inputs_num", "multi_output", "single_scalar_output", "fake_output"}
@@ -61,7 +61,8 @@ def read_primitive(b: Reading, name: str, inputs: Sequence[Any], settings: Mappi
     try:
         op = bound_op("mindspore", name)
         if op is not None:
-            results = import_bound(b, op, contents(tuple(arguments)), settings)
+            named = {key: item.array() if isinstance(item, Tensor) else item for key, item in settings.items()}
+            results = import_bound(b, op, contents(tuple(arguments)), named)
             return in_cells(_checked(b, results if isinstance(b.stored, list) else results[0], b.stored), b.graph)
         importer = IMPORTERS.get(IN_PLACE.get(name, name))
         if importer is None:
@@ -118,8 +119,7 @@ def _tensors(arguments: Sequence[Any]) -> list[Value]:
 
 
 def _skeleton(b: Reading, name: str, arguments: Sequence[Any], settings: Mapping[str, Any]) -> str:
-    count = max((index + 1 for index, item in enumerate(arguments) if _tensors([item])), default=0)
-    trailing = {f"arg{index}": item for index, item in enumerate(arguments) if index >= count}
+    trailing = {f"arg{index}": item for index, item in enumerate(arguments) if not _tensors([item])}
     own = {key: value for key, value in settings.items() if key not in _BOOKKEEPING}
     return plugin_skeleton("mindspore", name, len(_tensors(arguments)), len(leaves(b.stored)), trailing | own)
 

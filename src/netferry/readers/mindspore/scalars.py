@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netferry.errors import Decline
-from netferry.ir import Sym, Value, facts
+from netferry.ir import Sym, Value, facts, sizes
 from netferry.ir.ratio import Ratio
 from netferry.ops import known
 from netferry.readers.mindspore.importing import IMPORTERS, Reading, imports
@@ -75,7 +75,7 @@ def _bool_not(b: Reading, x: Any) -> Any:
     return _as_number(b.logical_not(b.typed(x)))
 
 
-@imports("ScalarCast ScalarBool TensorToScalar")
+@imports("ScalarCast TensorToScalar")
 def _to_scalar(b: Reading, x: Any, dtype: Any = None) -> Any:
     return _as_number(b.reshape(b.typed(as_tensor(b, x)), ()))
 
@@ -107,7 +107,12 @@ def _tensor_shape(b: Reading, x: Value) -> Value:
 
 @imports("Size")
 def _size(b: Reading, x: Value) -> Any:
-    return functools.reduce(lambda total, size: total * size, x.shape, 1)
+    return sizes.product(x.shape)
+
+
+@imports("array_len")
+def _length(b: Reading, x: Value) -> Any:
+    return x.shape[0]
 
 
 @imports("tuple_equal")

@@ -22,6 +22,7 @@ IMPORTERS.update(
     Ones=lambda b, shape, dtype=None: b.full(b.dims(shape), 1, b.dtype),
     Zeros=lambda b, shape, dtype=None: b.full(b.dims(shape), 0, b.dtype),
     FullLike=lambda b, x, value, dtype=None: b.expand(b.typed(value), x.shape),
+    ViewAs=lambda b, x, other: b.reshape(x, other.shape),
     ReverseV2=lambda b, x, axis: b.flip(x, ints(axis)),
     TransposeExtView=lambda b, x, dim0, dim1: b.swap(x, number(dim0), number(dim1)),
     Triu=lambda b, x, diagonal=0: matrices.triu(b, x, diagonal),
@@ -70,7 +71,7 @@ def _squeeze(b: Reading, x: Value, axis: Any = ()) -> Value:
     return b.squeeze(x, *(n for n in b.axes(axis, x) if facts.decide(x.shape[n], "==", 1)))
 
 
-@imports("BroadcastTo BroadcastToView DynamicBroadcastTo")
+@imports("BroadcastTo BroadcastToView")
 def _broadcast(b: Reading, x: Value, shape: Any) -> Value:
     return b.expand(x, [1 if size == -1 else size for size in b.dims(shape)])
 
@@ -107,7 +108,7 @@ def _split(b: Reading, x: Value, split_size: Any, dim: int = 0) -> list[Value]:
     return _split_by_size(b, x, b.dim(split_size), dim)
 
 
-@imports("ChunkView Chunk")
+@imports("ChunkView")
 def _chunk(b: Reading, x: Value, chunks: int, dim: int = 0) -> list[Value]:
     return _split_by_size(b, x, sizes.ceil_div(x.shape[dim], chunks), dim)
 
@@ -127,12 +128,6 @@ def _roll(b: Reading, x: Value, shifts: Any, dims: Any = None) -> Value:
     for shift, axis in zip(b.dims(shifts), ints(dims), strict=True):
         x = matrices.roll(b, x, shift, b.axis(axis, x.rank))
     return x
-
-
-@imports("PixelShuffle")
-def _pixel_shuffle(b: Reading, x: Value, upscale_factor: int) -> Value:
-    y = b.pixel_shuffle(b.flatten(x, 0, -3), upscale_factor)
-    return b.reshape(y, x.shape[:-3] + y.shape[1:])
 
 
 @imports("DepthToSpace")
