@@ -46,3 +46,9 @@ def test_a_constant_output_asks_for_a_real_input(tmp_path):
     assert code == 0
     assert "is constant" in err
     assert "real --input" in err
+
+
+def test_outputs_that_ignore_the_inputs_prove_little(tmp_path):
+    text = "g (float[4] x) => (float[4] y) {h = Mul(x, tiny) y = Add(h, bias)}"
+    code, _, err = netferry("convert", onnx_model(tmp_path / "m.onnx", text, tiny=np.float32(1e-7), bias=noise(4)))
+    assert (code, "Other inputs give the same outputs" in err) == (0, True)

@@ -64,3 +64,11 @@ def test_missing_and_damaged_files(tmp_path):
     (tmp_path / "m.bin").touch()
     assert "truncated or damaged" in netferry("verify", model, param).err
     assert "Name a converted one" in netferry("verify", model, model).err
+
+
+def test_onnx_files_must_pass_the_checker(tmp_path):
+    source = onnx_model(tmp_path / "source.onnx", "g (float[2] x) => (float[2] y) {h = Relu(x) y = Exp(h)}")
+    # onnxruntime sorts nodes itself, so only the checker objects to this.
+    unsorted = onnx_model(tmp_path / "other.onnx", "g (float[2] x) => (float[2] y) {y = Exp(h) h = Relu(x)}")
+    code, _, err = netferry("verify", source, unsorted)
+    assert (code, "topologically sorted" in err) == (1, True), err

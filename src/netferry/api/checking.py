@@ -112,6 +112,7 @@ class Checker(ExitStack):
             again = lower(simplified.copy(), result.target, result.options._replace(keep_fp32=tuple(names)))
             attempt = self._check_of(check.graph, again, again.lowered.save(folder, "model"))
             attempt.subject.start(trial.example.inputs)
+            attempt.collect(trial)
             attempt.judge(trial)
             if not attempt.failed:
                 return names

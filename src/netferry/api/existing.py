@@ -137,8 +137,9 @@ class NcnnFiles(Subject):
             return Feed(blob, array[0])
         return Feed(blob, np.atleast_1d(array), 0 if array.ndim > 4 else NO_BATCH_AXIS)
 
-    def start(self, inputs: Arrays) -> None:
-        self.worker.submit("ncnn_files.run", str(self.path), self.feeds(inputs), self._model.outputs, self._batch_axes)
+    def start(self, inputs: Arrays, queued: bool = False) -> None:
+        arguments = str(self.path), self.feeds(inputs), self._model.outputs, self._batch_axes
+        self.worker.submit("ncnn_files.run", *arguments, queued=queued)
 
     def finish(self, expected: Arrays, work_seconds: float = 0) -> list[np.ndarray]:
         outputs = super().finish(expected, work_seconds)

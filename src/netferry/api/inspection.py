@@ -13,7 +13,7 @@ from netferry.api.lowering import lower
 from netferry.api.report import describe_source
 from netferry.api.source import Source
 from netferry.errors import UnsupportedError
-from netferry.ir import Graph, Node, Size, sizes
+from netferry.ir import Graph, Node, Shape, Size, sizes
 from netferry.ops import OPS, Op
 
 
@@ -87,7 +87,8 @@ def _fit(graph: Graph, target: str) -> dict[str, Any]:
 
 def _multiplications(node: Node) -> Size:
     """Only matrix products and convolutions are counted, as is usual."""
-    name, shapes = node.op.name, [() if value is None else value.shape for value in node.inputs]
+    name = node.op.name
+    shapes: list[Shape] = [() if value is None else value.shape for value in node.inputs]
     results = sizes.product(node.outputs[0].shape) if node.outputs else 0
     if name in ("conv", "deform_conv"):
         return results * sizes.product(shapes[1 if name == "conv" else 2][1:])

@@ -34,8 +34,8 @@ class Subject:
         self.main, self.path = files[0], next((file for file in files if file.suffix == ".py"), files[0])
         self._bytes, self._seconds = sum(file.stat().st_size for file in files), 0.0
 
-    def start(self, inputs: Arrays) -> None:
-        self.worker.submit(self.runner, str(self.path), list(inputs))
+    def start(self, inputs: Arrays, queued: bool = False) -> None:
+        self.worker.submit(self.runner, str(self.path), list(inputs), queued=queued)
 
     def finish(self, expected: Arrays, work_seconds: float = 0) -> list[np.ndarray]:
         self._seconds = max(self._seconds, work_seconds)
@@ -56,7 +56,7 @@ class NcnnScript(Subject):
 
 
 class OnnxFile(Subject):
-    runtime, preload = "onnxruntime", ("onnxruntime", "onnx")
+    runtime, preload = "onnxruntime", ("onnxruntime",)
     runner, prober = "runtimes.run_onnx", "runtimes.probe_onnx"
 
 
@@ -78,13 +78,13 @@ class PnnxReadBack(PnnxScript):
     runtime = "netferry's PNNX reader (read back)"
 
     def __init__(self) -> None:
-        self._inputs: Arrays = ()
+        self._queue: list[Arrays] = []
 
-    def start(self, inputs: Arrays) -> None:
-        self._inputs = inputs
+    def start(self, inputs: Arrays, queued: bool = False) -> None:
+        self._queue = [*self._queue, inputs] if queued else [inputs]
 
     def finish(self, expected: Arrays, work_seconds: float = 0) -> list[np.ndarray]:
-        return _run_pnnx(self.main, self._inputs)
+        return _run_pnnx(self.main, self._queue.pop(0))
 
     def close(self) -> None:
         pass

@@ -16,9 +16,11 @@ from netferry.errors import NetferryError
 from netferry.ir import Graph
 from netferry.ops import evaluate
 from netferry.verify import comparison, divergence, rounding
-from netferry.verify.examples import Example
+from netferry.verify.examples import STYLES, Example, generate
 from netferry.verify.process import RuntimeFailure
 
+_CONTRAST_SEED = 99
+_SAME = comparison.TOLERANCES["fp32"]
 # (example, the errors of the wrong outputs, threshold) -> the first layer that differs
 Search = Callable[[Example, dict[int, float], float], divergence.Layer | None]
 
@@ -39,17 +41,23 @@ class Check:
         self.lines: list[str] = []
         self.findings: dict[str, Any] = {}
 
-    def judge(self, trial: Trial, work_seconds: float = 0) -> None:
-        """Collect the run that the subject has started."""
+    def collect(self, trial: Trial, work_seconds: float = 0) -> None:
+        """Wait for the run that the subject has started."""
         shapes = [list(array.shape) for array in trial.example.inputs]
-        run: dict[str, Any] = {"inputs": trial.example.kind, "shapes": shapes, "compared_with": trial.judge}
-        self.runs.append(run)
-        where = f"In {self.subject.runtime}, on {_inputs_text(run)}, the {self.label} model"
+        self.runs.append({"inputs": trial.example.kind, "shapes": shapes, "compared_with": trial.judge})
         try:
             self.actual = self.subject.finish(trial.expected, work_seconds)
         except RuntimeFailure as failure:
-            self.failed, self.actual, self.lines = trial, None, [f"{where} {failure}"]
+            self.failed, self.actual, self.lines = trial, None, [f"{self._where()} {failure}"]
+
+    def _where(self) -> str:
+        return f"In {self.subject.runtime}, on {_inputs_text(self.runs[-1])}, the {self.label} model"
+
+    def judge(self, trial: Trial) -> None:
+        """Compare what `collect` got."""
+        if self.actual is None:
             return
+        run, where = self.runs[-1], self._where()
         names = self.graph.output_names
         differences = [comparison.compare(*pair, self.tolerance) for pair in zip(self.actual, trial.expected)]
         run["outputs"] = [
@@ -80,6 +88,11 @@ class Check:
         with self.diagnosing():
             reference = expected if judge == "reference" else evaluate(self.graph, example.inputs)
             first, layers = None, {}
+            if (moved := rounding.sensitivity(self.graph, example)) > self.tolerance:
+                self.lines.append(
+                    f"On these inputs, float32 rounding alone moves the source's outputs by {moved:.1e}. "
+                    "A real --input FILE.npy may be better conditioned."
+                )
             if wrong := self._wrong(self.actual, reference):
                 if search:
                     first = search(example, wrong, self.threshold(wrong))
@@ -156,25 +169,41 @@ def run_trials(checks: Sequence[Check], truth: Truth, graph: Graph) -> list[Tria
     def start(example: Example) -> None:
         for check in passing():
             check.subject.start(example.inputs)
+        if not trials:
+            # The runtime is faster than the source, so it has time to show whether the inputs matter at all.
+            checks[0].subject.start(generate(graph, example.sizes, STYLES[0], _CONTRAST_SEED), queued=True)
 
-    trials, began = [], time.monotonic()
+    trials, began, responds = list[Trial](), time.monotonic(), True
     for trial in truth.trials(graph, start) if checks else ():
-        trials.append(trial)
         seconds = time.monotonic() - began
         for check in passing():
-            check.judge(trial, seconds)
+            check.collect(trial, seconds)
+        if not trials and graph.inputs and checks[0].actual is not None:
+            with suppress(RuntimeFailure):
+                responds = not comparison.all_agree(checks[0].subject.finish(trial.expected), checks[0].actual, _SAME)
+        trials.append(trial)
+        for check in passing():
+            check.judge(trial)
         if not passing():
             break
-    for index, name in enumerate(graph.output_names if trials else ()):
-        found = [comparison.weakness(x, 1e-4) for trial in trials for x in trial.expected[index : index + 1]]
-        if found and all(found):
-            warning = (
-                f"Output {name!r} {found[0]} on these inputs, so its check proves little. Give a real --input FILE.npy."
-            )
-            truth.source.warnings.append(warning)
-            for check in checks:
-                check.lines += [warning] if check.failed else []
+    weaknesses = _weak_outputs(graph, trials) or (
+        [] if responds or not passing() else ["Other inputs give the same outputs"]
+    )
+    for weakness in weaknesses:
+        warning = f"{weakness}, so the check proves little. Give a real --input FILE.npy, and use trained weights."
+        truth.source.warnings.append(warning)
+        for check in checks:
+            check.lines += [warning] if check.failed else []
     return trials
+
+
+def _weak_outputs(graph: Graph, trials: Sequence[Trial]) -> list[str]:
+    found = []
+    for index, name in enumerate(graph.output_names):
+        reasons = [comparison.weakness(x, _SAME) for trial in trials for x in trial.expected[index : index + 1]]
+        if reasons and all(reasons):
+            found.append(f"Output {name!r} {reasons[0]} on these inputs")
+    return found
 
 
 def _inputs_text(run: dict[str, Any]) -> str:

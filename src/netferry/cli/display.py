@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 _BAR_FROM_BYTES = 128 << 20
+_ASSUMPTIONS_SHOWN = 4
 
 
 def printable(text: str) -> str:
@@ -43,7 +44,8 @@ def show_interface(report: dict[str, Any]) -> None:
     say(f"{report['source']['name']} ({report['source']['framework']})")
     table([(role, item["name"], type_text(item)) for role in ("input", "output") for item in report[role + "s"]])
     if report["assumptions"]:
-        say(f"  assumes {'; '.join(report['assumptions'])}")
+        shown, others = report["assumptions"][:_ASSUMPTIONS_SHOWN], len(report["assumptions"]) - _ASSUMPTIONS_SHOWN
+        say(f"  assumes {'; '.join(shown)}" + (f"; and {others} more, which --json lists" if others > 0 else ""))
     for note in report["notes"]:
         say(f"  note: {note}")
 

@@ -20,7 +20,7 @@ def serve() -> None:
     for name in ("netferry.verify.runtimes", *sys.argv[1:]):
         with suppress(Exception):  # The call that needs the module reports this.
             importlib.import_module(name)
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments = pickle.load(sys.stdin.buffer)
         module, name = function.split(".")
         try:

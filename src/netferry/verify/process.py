@@ -22,7 +22,7 @@ class RuntimeFailure(Exception):
 
 
 class Worker:
-    """Runs one function of this package at a time. It starts at once, so `preload` is imported while we convert."""
+    """Runs functions of this package, in order. It starts at once, so `preload` is imported while we convert."""
 
     def __init__(self, *preload: str) -> None:
         self._preload = preload
@@ -37,29 +37,29 @@ class Worker:
         self._process: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
         self._logger = _thread(_collect, self._process.stderr, self._log)
-        self._exchange: threading.Thread | None = None
+        self._pending: deque[tuple[threading.Thread, list[tuple[bool, Any]]]] = deque()
 
-    def submit(self, function: str, *arguments: Any) -> None:
-        """Start `function`, named as "module.name", and return at once."""
-        if self._process.returncode is not None or self._exchange is not None:
+    def submit(self, function: str, *arguments: Any, queued: bool = False) -> None:
+        """Start `function`, named as "module.name", and return at once. Unless `queued`, it cancels earlier calls."""
+        if self._process.returncode is not None or (self._pending and not queued):
             self.close()
             self._start()
-        self._replies: list[tuple[bool, Any]] = []
-        self._exchange = _thread(_exchange, self._process, (function, arguments), self._replies)
+        earlier, replies = self._pending[-1][0] if self._pending else None, list[tuple[bool, Any]]()
+        self._pending.append((_thread(_exchange, earlier, self._process, (function, arguments), replies), replies))
 
     def result(self, seconds: float) -> Any:
-        assert self._exchange is not None
-        self._exchange.join(seconds)
-        if self._exchange.is_alive():
+        """The oldest call's result."""
+        exchange, replies = self._pending.popleft()
+        exchange.join(seconds)
+        if exchange.is_alive():
             self.close()
             raise RuntimeFailure(f"gave no answer in {seconds:.0f} s (NETFERRY_TIMEOUT sets this limit)")
-        self._exchange = None
-        if not self._replies:
+        if not replies:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
             self.close()
             raise RuntimeFailure(f"crashed its process ({_ending(self._process.returncode)}){self._last_words()}")
-        succeeded, answer = self._replies[0]
+        succeeded, answer = replies[0]
         if not succeeded:
             self.close()
             raise RuntimeFailure(f"does not run: {answer}{self._last_words()}")
@@ -104,7 +104,9 @@ def _collect(stream: IO[bytes], log: deque[bytes]) -> None:
                 log.append(line)
 
 
-def _exchange(process: Any, request: Any, replies: list[Any]) -> None:
+def _exchange(earlier: threading.Thread | None, process: Any, request: Any, replies: list[Any]) -> None:
+    if earlier is not None:
+        earlier.join()
     with suppress(OSError, EOFError, ValueError, MemoryError, pickle.UnpicklingError):
         pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
         process.stdin.flush()

@@ -91,11 +91,18 @@ def _noisy_runs(graph: Graph, example: Example, size: Callable[[Value, np.ndarra
 def _is_amplified(graph: Graph, example: Example, actual: Arrays, expected: Arrays, tolerance: float) -> bool:
     if not comparison.all_agree(actual, expected, _MOST_AMPLIFIED_ERROR):
         return False
+    outputs = zip(actual, expected, _moved_by_rounding(graph, example))
+    return all(comparison.error_of(got, wanted) <= tolerance + 2 * moved for got, wanted, moved in outputs)
+
+
+def _moved_by_rounding(graph: Graph, example: Example) -> list[float]:
     up, down = _noisy_runs(graph, example, lambda _, array: np.abs(array) * _FLOAT32_ROUNDING, 1)
-    return all(
-        comparison.error_of(got, wanted) <= tolerance + 2 * comparison.error_of(first, second)
-        for got, wanted, first, second in zip(actual, expected, up, down)
-    )
+    return [comparison.error_of(first, second) for first, second in zip(up, down)]
+
+
+def sensitivity(graph: Graph, example: Example) -> float:
+    """How far float32 rounding moves the outputs of a model without jumps; 0 for other models."""
+    return 0 if decisive_values(graph) else max(_moved_by_rounding(graph, example))
 
 
 def _replayed(

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import runpy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,11 +96,21 @@ def onnx_feed(session: Any, inputs: Arrays) -> Tensors:
     return {item.name: array for item, array in zip(declared, inputs)}
 
 
+@functools.cache
+def _onnx_checker() -> Callable[[str], None]:
+    """onnx.checker's compiled core, where it can be loaded alone: importing the package takes most of a second."""
+    with suppress(ImportError, AttributeError):
+        package: Any = importlib.util.find_spec("onnx")
+        core: Any = PathFinder.find_spec("onnx.onnx_cpp2py_export", package.submodule_search_locations)
+        module = importlib.util.module_from_spec(core)
+        core.loader.exec_module(module)
+        return module.checker.check_model_path
+    return importlib.import_module("onnx.checker").check_model
+
+
 @functools.lru_cache(1)
 def _checked_session(path: str) -> Any:
-    import onnx
-
-    onnx.checker.check_model(path)
+    _onnx_checker()(path)
     return onnx_session(path)
 
 
@@ -107,13 +121,14 @@ def run_onnx(path: str, inputs: Arrays) -> list[np.ndarray]:
 
 def probe_onnx(path: str, inputs: Arrays, names: Sequence[str]) -> Tensors:
     """Inner tensors, from a copy of the model that lists them as outputs."""
-    import onnx
+    from netferry.formats.onnx import proto
 
-    model = onnx.load(path, format="protobuf", load_external_data=False)
+    # Protobuf carries along the fields that this short schema lacks.
+    model = proto.Model.FromString(Path(path).read_bytes())
     made = {name for node in model.graph.node for name in node.output}
     wanted = [name for name in dict.fromkeys(names) if name and name in made]
     listed = {output.name for output in model.graph.output}
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted if name not in listed)
+    model.graph.output.extend(proto.ValueInfo(name=name) for name in wanted if name not in listed)
     session = onnx_session(model.SerializeToString(), folder=os.path.dirname(os.path.abspath(path)))
     arrays = session.run(wanted, onnx_feed(session, inputs))
     return {name: array for name, array in zip(wanted, arrays) if isinstance(array, np.ndarray)}

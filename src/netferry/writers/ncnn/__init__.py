@@ -29,6 +29,7 @@ from netferry.writers.ncnn.script import script
 from netferry.writers.ncnn.target import Ncnn, boundary_shape, lowers, shape_params
 from netferry.writers.ncnn.views import View
 
+_FEATURE_MASK, _NO_16_BIT_FLOATS = 31, 0b111
 _CUT = "To convert the part before such an op, name the values or modules to stop at with --output NAME."
 
 
@@ -57,6 +58,7 @@ class NcnnModel:
         self.layers = net.finished(t.layers, t.input_blobs, blobs)
         self.outputs = [_described(f"out{index}", blob.shape) for index, blob in enumerate(blobs)]
         self.notes, self.unverifiable = self._notes(), _missing_layers(t.custom_types)
+        self._pin_to_fp32(options.keep_fp32)
         kinds = Counter(layer.type for layer in self.layers)
         self.details = {"layers": len(self.layers), "layer_types": dict(kinds.most_common())}
 
@@ -111,9 +113,19 @@ class NcnnModel:
         return paths
 
     def _halved(self, layer: Layer) -> bool:
-        if self._options.precision != "fp16":
-            return False
-        return {layer.name, *(path for path, _ in layer.origin.modules)}.isdisjoint(self._options.keep_fp32)
+        return self._options.precision == "fp16" and _names_of(layer).isdisjoint(self._options.keep_fp32)
+
+    def _pin_to_fp32(self, names: tuple[str, ...]) -> None:
+        """These layers also compute in fp32 in an app that leaves ncnn's fp16 options on."""
+        for name in names:
+            pinned = [layer for layer in self.layers if name in _names_of(layer)]
+            for layer in pinned:
+                layer.params[_FEATURE_MASK] = _NO_16_BIT_FLOATS
+            self.notes += [] if pinned else [f"No ncnn layer is named {name!r}, so --keep-fp32 changes nothing there."]
+
+
+def _names_of(layer: Layer) -> set[str]:
+    return {layer.name, *(path for path, _ in layer.origin.modules)}
 
 
 def _described(name: str, shape: Shape) -> dict[str, Any]:
