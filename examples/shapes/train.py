@@ -1,4 +1,4 @@
-"""Train the demo model and save it as shapes.pt2 beside this file. Needs PyTorch; takes about half a minute."""
+"""Train the demo model and save it as shapes.pt2 beside this file. Needs PyTorch."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from drawing import NAMES, draw
 from torch import nn
+
+STEPS = 400
 
 
 def block(inputs: int, outputs: int, stride: int) -> nn.Module:
@@ -21,13 +23,15 @@ def main() -> None:
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     features = nn.Sequential(block(1, 8, 1), block(8, 16, 2), block(16, 24, 2))
-    model = nn.Sequential(features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(24, len(NAMES)))
-    optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    for _ in range(400):
+    model = nn.Sequential(features, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(24, len(NAMES)))
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=STEPS)
+    for _ in range(STEPS):
         pictures, labels = batch(32, random)
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(pictures), labels).backward()
         optimizer.step()
+        schedule.step()
     pictures, labels = batch(500, random)
     print(f"accuracy on new pictures: {(model.eval()(pictures).argmax(1) == labels).float().mean():.1%}")
     program = torch.export.export(model, (pictures[:1].clone(),))
