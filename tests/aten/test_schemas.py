@@ -38,7 +38,8 @@ def same_default(mine, theirs):
         theirs = 0 if theirs == "valid" else theirs
         theirs = theirs if isinstance(theirs, list) else [theirs]
         return list(mine) == theirs or (len(mine) == 1 and set(theirs) == set(mine))
-    return mine == pytest.approx(theirs)
+    # The private embedding bags spell "no padding index" as -1.
+    return (mine, theirs) == (None, -1) or mine == pytest.approx(theirs)
 
 
 def fits(importer, schema):

@@ -92,7 +92,7 @@ class ReduceMin(Reduction):
 
 @register
 class ArgMax(Op):
-    """The first of equal elements wins."""
+    """The first of equal elements wins, and NaN beats every number."""
 
     name = "argmax"
     attrs = {"axis": Axis(), "keepdims": Bool(False)}
@@ -108,8 +108,13 @@ class ArgMax(Op):
 
     def decompose(self, b: Builder, a: Attrs, x: Value) -> Value:
         beaten = b.gt(b.reduce_max(x, [a.axis], True), x) if self.largest else b.gt(x, b.reduce_min(x, [a.axis], True))
-        penalised = b.add(b.mul(b.cast(beaten, INDEX), x.shape[a.axis]), b.positions(x.shape, a.axis))
-        return b.reduce_min(penalised, [a.axis], a.keepdims)
+        standing, size = b.cast(beaten, INDEX), x.shape[a.axis]
+        if x.dtype.kind == "f":
+            # NaN wins. It is never beaten, and fails this comparison, as otherwise only the lowest numbers do.
+            standing = b.add(b.mul(standing, 2), b.cast(b.gt(x, float(np.finfo(x.dtype).min)), INDEX))
+            standing = b.sub(standing, b.reduce_min(standing, [a.axis], True))
+        best = b.reduce_min(b.add(b.mul(standing, size), b.positions(x.shape, a.axis)), [a.axis], a.keepdims)
+        return b.sub(best, b.mul(b.cast(b.gt(best, size - 1), INDEX), size)) if x.dtype.kind == "f" else best
 
 
 @register

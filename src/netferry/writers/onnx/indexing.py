@@ -36,6 +36,9 @@ def reduction(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
 @lowers("argmax", "argmin")
 def best_place(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     op_type = "ArgMax" if t.node.op.name == "argmax" else "ArgMin"
+    if x.dtype.kind == "f" and t.opset >= 9:
+        # onnxruntime passes over NaN, which should win.
+        x = t.where(t.isnan(x), np.inf if op_type == "ArgMax" else -np.inf, x)
     return t.onnx(op_type, x, axis=a.axis, keepdims=a.keepdims, outputs=[np.int64])
 
 

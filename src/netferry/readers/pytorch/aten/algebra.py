@@ -97,6 +97,11 @@ def _trace(b: Builder, self: Value) -> Value:
     return reductions.total(b, "reduce_sum", matrices.diagonal(b, self))
 
 
+@imports("chain_matmul")
+def _chain_matmul(b: Builder, matrices: Values) -> Value:
+    return _multi_dot(b, matrices)
+
+
 @imports("linalg_multi_dot")
 def _multi_dot(b: Builder, tensors: Values) -> Value:
     return functools.reduce(functools.partial(matrices.matmul, b), tensors)
@@ -155,7 +160,7 @@ def _eliminate(b: Builder, system: Value, order: int) -> tuple[Value, Value]:
         chosen = b.eq(rows, best)
         pivot_row = b.reduce_sum(b.mul(system, b.cast(chosen, system.dtype)), [-2], True)
         system = b.where(chosen, b.narrow(system, -2, step, 1), system)
-        pivot, rest = b.split(pivot_row, -1, [1, system.shape[-1] - 1])
+        pivot, rest = b.narrow(pivot_row, -1, 0, 1), b.python_slice(pivot_row, -1, 1, None)
         factors.append(b.squeeze(b.where(b.eq(best, step), pivot, b.neg(pivot)), -1))
         if rest.shape[-1] == 0:
             break
@@ -244,6 +249,11 @@ def _slogdet(b: Builder, A: Value) -> list[Value]:
 @imports("det")
 def _old_det(b: Builder, self: Value) -> Value:
     return _det(b, self)
+
+
+@imports("slogdet")
+def _old_slogdet(b: Builder, self: Value) -> list[Value]:
+    return _slogdet(b, self)
 
 
 @imports("logdet")

@@ -229,3 +229,23 @@ def _kaiser(
         return b.div(bessel_i0(b, b.mul(b.sqrt(b.relu(b.sub(1, b.mul(x, x)))), beta)), float(np.i0(beta)))
 
     return _window(b, window_length, periodic, dtype, shape)
+
+
+def _core_norm(normalization: int, forward: bool) -> str:
+    """The private kernels number their scalings: none, by the root of the length, by the length."""
+    return "ortho" if normalization == 1 else "forward" if (normalization == 2) == forward else "backward"
+
+
+@imports("_fft_r2c")
+def _real_to_complex(b: Builder, self: Value, dim: Ints, normalization: int, onesided: bool) -> Value | Complex:
+    return _transform(b, "rfft" if onesided else "fft", self, None, dim, _core_norm(normalization, True))
+
+
+@imports("_fft_c2c")
+def _complex_to_complex(b: Builder, self: Complex, dim: Ints, normalization: int, forward: bool) -> Value | Complex:
+    return _transform(b, "fft" if forward else "ifft", self, None, dim, _core_norm(normalization, forward))
+
+
+@imports("_fft_c2r")
+def _complex_to_real(b: Builder, self: Complex, dim: Ints, normalization: int, last_dim_size: Size) -> Value | Complex:
+    return _transform(b, "irfft", self, [*[-1] * (len(dim) - 1), last_dim_size], dim, _core_norm(normalization, False))

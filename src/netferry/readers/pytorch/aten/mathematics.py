@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from netferry.ir import Value
+from netferry.ir import Value, facts
 from netferry.ops import Builder
 from netferry.ops.compose import statistics
 from netferry.readers.pytorch.aten.arithmetic import binary, classify, isfinite
 from netferry.readers.pytorch.aten.operands import Operand, converted, countable, floating, promote, promote_float
+from netferry.readers.pytorch.aten.shapes import item
 from netferry.readers.pytorch.aten.table import imports
 
 
@@ -125,3 +127,29 @@ def times_log(b: Builder, log: str, root: int, self: Operand, other: Operand) ->
 def _entr(b: Builder, self: Value) -> Value:
     x = floating(b, self)
     return b.where(b.lt(x, 0), -math.inf, b.neg(times_log(b, "log", 1, x, b.abs(x))))
+
+
+@imports("allclose")
+def _allclose(
+    b: Builder, self: Value, other: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
+    return _everywhere(b, _isclose(b, self, other, rtol, atol, equal_nan))
+
+
+@imports("equal")
+def _equal(b: Builder, self: Value, other: Value) -> Any:
+    return _is_same_size(b, self, other) and _everywhere(b, binary(b, "eq", self, other))
+
+
+@imports("is_same_size")
+def _is_same_size(b: Builder, self: Value, other: Value) -> bool:
+    return facts.same_shape(self.shape, other.shape)
+
+
+@imports("is_nonzero")
+def _is_nonzero(b: Builder, self: Value) -> Any:
+    return _everywhere(b, self)
+
+
+def _everywhere(b: Builder, x: Value) -> Any:
+    return item(b, statistics.all_true(b, x, range(x.rank)))

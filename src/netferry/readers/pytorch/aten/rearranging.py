@@ -256,3 +256,24 @@ def _logspace(
 ) -> Value:
     exponents = creation.linspace(b, start, end, steps, None if dtype_of(dtype) == FLOAT else _DOUBLE)
     return b.cast(b.pow(base, exponents), dtype_of(dtype))
+
+
+@imports("empty_permuted")
+def _empty_permuted(b: Builder, size: Sizes, physical_layout: Ints, dtype: int | None = None) -> Value:
+    return creation.filled(b, size, 0, dtype_of(dtype))
+
+
+@imports("range")
+def _inclusive_range(b: Builder, start: float, end: float, step: float = 1, *, dtype: int | None = None) -> Value:
+    count = math.floor((end - start) / step) + 1
+    return b.cast(b.add(b.mul(b.iota(count, np.float64), step), start), dtype_of(dtype))
+
+
+@imports("pad_sequence")
+def _pad_sequence(
+    b: Builder, sequences: Values, batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+) -> Value:
+    longest, left = functools.reduce(sizes.maximum, (x.shape[0] for x in sequences)), padding_side == "left"
+    gaps = [longest - x.shape[0] for x in sequences]
+    padded = [b.pad_axis(x, 0, gap * left, gap * (not left), value=padding_value) for x, gap in zip(sequences, gaps)]
+    return b.stack(padded, 0 if batch_first else 1)

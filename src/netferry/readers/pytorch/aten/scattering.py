@@ -199,9 +199,11 @@ def _embedding_renorm(b: Builder, self: Value, indices: Value, max_norm: float, 
     return b.mul(self, indexing.put_along(b, b.full_like(factors, 1), 0, used, b.take(factors, used), "replace"))
 
 
-@imports("embedding_bag _embedding_bag _embedding_bag_forward_only")
+@imports("embedding_bag", True)
+@imports("_embedding_bag _embedding_bag_forward_only", False)
 def _embedding_bag(
     b: Builder,
+    wraps: bool,
     weight: Value,
     indices: Value,
     offsets: Value,
@@ -210,7 +212,7 @@ def _embedding_bag(
     sparse: bool = False,
     per_sample_weights: Value | None = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = -1,
+    padding_idx: int | None = None,
 ) -> list[Value | None]:
     """The other results serve only the backward pass."""
     count, starts = indices.shape[0], b.cast(offsets, LONG)
@@ -218,8 +220,8 @@ def _embedding_bag(
     member = b.logical_and(
         b.ge(b.iota(count), b.python_slice(edges, 0, None, -1)), b.lt(b.iota(count), b.python_slice(edges, 0, 1, None))
     )
-    if padding_idx is not None and padding_idx >= 0:
-        member = b.logical_and(member, b.ne(indices, padding_idx))
+    if padding_idx is not None and (wraps or padding_idx >= 0):
+        member = b.logical_and(member, b.ne(indices, padding_idx + weight.shape[0] * (padding_idx < 0)))
     rows, shares = b.take(weight, indices), b.cast(member, weight.dtype)
     members = b.reduce_sum(shares, [1], True)
     if ("sum", "mean", "max")[mode] == "max":
