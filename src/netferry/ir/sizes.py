@@ -5,10 +5,12 @@ Expressions are kept in one canonical form, so `==` is structural. `facts` answe
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -18,6 +20,9 @@ _serials = itertools.count()
 
 class Atom:
     """A factor that polynomial arithmetic does not look into."""
+
+    low: Bound
+    high: Bound
 
     def __init__(self) -> None:
         self.serial = next(_serials)
@@ -41,6 +46,8 @@ class Call(Atom):
     def __init__(self, kind: str, left: Size, right: Size) -> None:
         super().__init__()
         self.kind, self.left, self.right = kind, left, right
+        # Kept, since finding them anew takes time exponential in the nesting.
+        self.low, self.high = _call_bounds(self)
 
     def __str__(self) -> str:
         if self.kind == "floordiv":
@@ -175,12 +182,12 @@ def ceil_div(size: Size, divisor: Size) -> Size:
 
 def minimum(left: Size, right: Size) -> Size:
     low, high = bounds(left - right)
-    return left if high <= 0 else right if low >= 0 else _call("min", *sorted((left, right), key=str))
+    return left if high <= 0 else right if low >= 0 else _extreme("min", left, right)
 
 
 def maximum(left: Size, right: Size) -> Size:
     low, high = bounds(left - right)
-    return right if high <= 0 else left if low >= 0 else _call("max", *sorted((left, right), key=str))
+    return right if high <= 0 else left if low >= 0 else _extreme("max", left, right)
 
 
 _FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
@@ -252,13 +259,11 @@ def _lower_bound(size: Size) -> Bound:
 def _monomial_bounds(monomial: Monomial) -> tuple[Bound, Bound]:
     result: tuple[Bound, Bound] = (1, 1)
     for atom in monomial:
-        result = _times(result, _atom_bounds(atom))
+        result = _times(result, (atom.low, atom.high))
     return result
 
 
-def _atom_bounds(atom: Any) -> tuple[Bound, Bound]:
-    if isinstance(atom, Symbol):
-        return atom.low, atom.high
+def _call_bounds(atom: Call) -> tuple[Bound, Bound]:
     (low, high), (other_low, other_high) = bounds(atom.left), bounds(atom.right)
     if atom.kind != "floordiv":
         pick = min if atom.kind == "min" else max
@@ -276,7 +281,10 @@ def _times(left: tuple[Bound, Bound], right: tuple[Bound, Bound]) -> tuple[Bound
 def _floordiv(dividend: Size, divisor: Size) -> Size:
     if isinstance(divisor, Sym):
         exact = exact_quotient(dividend, divisor)
-        return _call("floordiv", dividend, divisor) if exact is None else exact
+        if exact is not None:
+            return exact
+        dividend, divisor = _cancelled(dividend, divisor)
+        return _call("floordiv", dividend, divisor) if isinstance(divisor, Sym) else dividend // divisor
     divisor = operator.index(divisor)
     if divisor < 0:
         return -dividend // -divisor
@@ -296,7 +304,27 @@ def _floordiv(dividend: Size, divisor: Size) -> Size:
 
 
 def _call(kind: str, left: Size, right: Size) -> Sym:
-    return _of_atom(_calls.setdefault((kind, left, right), Call(kind, left, right)))
+    return _of_atom(_calls.get((kind, left, right)) or _calls.setdefault((kind, left, right), Call(kind, left, right)))
+
+
+def _extreme(kind: str, left: Size, right: Size) -> Size:
+    """max(max(a, b), a) is max(a, b): without this, each broadcast of data-dependent sizes doubles the expression."""
+    mine, theirs = _candidates(kind, left), _candidates(kind, right)
+    return left if mine >= theirs else right if theirs >= mine else _call(kind, *sorted((left, right), key=str))
+
+
+def _candidates(kind: str, size: Size) -> set[Size]:
+    atom = as_atom(size)
+    is_nested = isinstance(atom, Call) and atom.kind == kind
+    return _candidates(kind, atom.left) | _candidates(kind, atom.right) if is_nested else {size}  # type: ignore[union-attr]
+
+
+def _cancelled(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+    """Both sizes without the factors that all their terms share."""
+    terms = [*terms_of(dividend).items(), *terms_of(divisor).items()]
+    shared = functools.reduce(operator.and_, (Counter(monomial) for monomial, _ in terms))
+    common = from_terms({tuple(sorted(shared.elements(), key=_serial)): math.gcd(*(factor for _, factor in terms))})
+    return exact_quotient(dividend, common), exact_quotient(divisor, common)  # type: ignore[return-value]
 
 
 def _of_atom(atom: Atom) -> Sym:

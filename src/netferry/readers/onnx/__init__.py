@@ -42,7 +42,7 @@ def read(path: Path, request: Request) -> Graph:
 
 
 def source_ops() -> list[str]:
-    return sorted(IMPORTERS)
+    return sorted(IMPORTERS.keys() - elementwise.RANDOM)
 
 
 def _graph(model: Model, request: Request) -> Graph:

@@ -100,7 +100,7 @@ def _embed_norm(b: Builder, n: Call, ids: Value, *operands: Any) -> tuple[Value,
 
 @_contrib("Attention")
 def _packed_attention(b: Builder, n: Call, x: Value, w: Value, *optional: Any) -> Value:
-    bias, mask, past, extra, *others = (*optional, *[None] * 4)
+    bias, mask, past, extra, *others = [*optional, None, None, None, None]
     _refuse(past=past or any(others))
     widths = n.get("qkv_hidden_sizes") or [w.shape[1] // 3] * 3
     weights, biases = b.split(b.swap(w), 0, widths), b.split(bias, 0, widths) if bias else [None] * 3
@@ -109,7 +109,7 @@ def _packed_attention(b: Builder, n: Call, x: Value, w: Value, *optional: Any) -
 
 @_contrib("MultiHeadAttention")
 def _multi_head_attention(b: Builder, n: Call, *operands: Any) -> Value:
-    q, k, v, bias, mask, extra, *others = (*operands, *[None] * 5)
+    q, k, v, bias, mask, extra, *others = [*operands, None, None, None, None, None]
     _refuse(past=any(others))
     if any(x is None or x.rank != 3 for x in (q, k, v)):
         raise Decline("only separate 3-D queries, keys and values are supported")

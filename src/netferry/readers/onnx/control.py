@@ -25,10 +25,10 @@ def _decided(condition: Value, depth: int = 0) -> bool | None:
     node = condition.producer
     if node is None or depth > limits.NESTING or sizes.product(condition.shape) != 1:
         return None if condition.scalar() is None else bool(condition.scalar())
-    name, operands = node.op.name, [known(x) for x in node.inputs if sizes.product(x.shape) == 1] if node else []
-    if name in (*_RELATIONS, "cast") and all(items is not None for items in operands):
-        left, right = (*(Ratio.of(items.item()) for items in operands), 0)[:2]  # type: ignore[union-attr]
-        difference = (left - right).numerator
+    name = node.op.name
+    operands: list[Any] = [known(x) for x in node.inputs] if name in (*_RELATIONS, "cast") else [None]
+    if all(items is not None for items in operands):
+        difference = (Ratio.of(operands[0].item()) - (0 if name == "cast" else operands[1].item())).numerator
         return None if sizes.example(difference) is None else facts.decide(difference, _RELATIONS.get(name, "!="), 0)
     if name in ("reshape", "cast", "logical_not", "logical_and", "logical_or") and node.inputs[0].dtype == bool:
         parts = [_decided(x, depth + 1) for x in node.inputs]

@@ -77,6 +77,11 @@ def _tensor_scatter(b: Builder, n: Call, cache: Value, update: Value, starts: Va
 
 @imports("NonZero")
 def _nonzero(b: Builder, n: Call, x: Value) -> Value:
+    filled = x
+    while node := filled.made_by("expand", "cast"):
+        filled = node.inputs[0]
+    if x.rank == 1 and filled.scalar() == 1:  # how opsets without Range spell it
+        return b.unsqueeze(b.iota(x.shape[0]), 0)
     return b.swap(b.nonzero(b.cast(x, bool)))
 
 

@@ -36,7 +36,7 @@ def _recurrent(b: Builder, n: Call, x: Value, w: Value, r: Value, *optional: Any
     n.only("input_forget", 0)
     h0, c0, peepholes = (None if _is_zero(value) else value for value in (h0, c0, peepholes))
     if batch_first:
-        x, h0, c0 = (value and b.swap(value, 0, 1) for value in (x, h0, c0))
+        x, h0, c0 = b.swap(x, 0, 1), h0 and b.swap(h0, 0, 1), c0 and b.swap(c0, 0, 1)
     if (given := known(lengths)) is not None and all(length == x.shape[0] for length in given.flat):
         lengths = None
 

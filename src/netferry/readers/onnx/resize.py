@@ -15,15 +15,16 @@ from netferry.readers.onnx.importer import Call, imports
 from netferry.readers.onnx.live import INDEX
 
 _SINGLE = np.float32
+_LARGEST_TRIED = 1 << 14
 _NATIVE = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _COORDINATES = (*_NATIVE, "half_pixel_symmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
 _ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up", "floor": "floor", "ceil": "ceil"}
 
 
 class _Axis(NamedTuple):
-    """`scale` is None where it is just `count` over the input's size."""
+    """`scale` is None where it is just `length` over the input's size."""
 
-    count: Size
+    length: Size
     scale: Value | None = None
     region: tuple[Value, Value] | None = None
 
@@ -70,10 +71,23 @@ def _by_scales(b: Builder, n: Call, x: Value, axes: Any, scales: Any) -> dict[in
     joined = scales.made_by("concat")
     factors = [factor for part in (joined.inputs if joined else [scales]) for factor in b.unstack(part, 0)]
     return {
-        axis: _Axis(n.sizes(b.floor(b.mul(scale, x.shape[axis])), 1)[0], scale)
+        axis: _Axis(_scaled_size(b, n, x.shape[axis], scale), scale)
         for axis, scale in zip(axes, factors, strict=True)
         if scale.scalar() != 1
     }
+
+
+def _scaled_size(b: Builder, n: Call, size: Size, scale: Value) -> Size:
+    """floor(size * scale) in float32. For a dynamic size, a simple fraction stands in if it gives the same."""
+    if scale.const is not None and not isinstance(size, int) and sizes.example(size) is not None:
+        from fractions import Fraction
+
+        top, bottom = Fraction(scale.scalar()).limit_denominator(1000).as_integer_ratio()
+        trials = np.arange(_LARGEST_TRIED)
+        differs = np.floor(trials.astype(_SINGLE) * _SINGLE(scale.scalar())) != trials * top // bottom
+        if top / bottom == scale.scalar() or (not differs.any() and facts.decide(size, "<", _LARGEST_TRIED)):
+            return size * top // bottom
+    return n.sizes(b.floor(b.mul(scale, size)), 1)[0]
 
 
 def _resized(b: Builder, a: Attrs, x: Value, plan: dict[int, _Axis], outside: float) -> Value:
@@ -108,15 +122,15 @@ def _is_native(b: Builder, a: Attrs, native: Attrs, size: Size, own: _Axis) -> b
     if a.coordinates not in _NATIVE or (own.scale is not None and scale is None):
         return False
     if a.coordinates == "pytorch_half_pixel":
-        if sizes.example(own.count) is None:
+        if sizes.example(own.length) is None:
             return False
-        if facts.decide(own.count, "==", 1):
+        if facts.decide(own.length, "==", 1):
             return False
-    if a.mode != "nearest" or not sizes.is_static((size, own.count)):
+    if a.mode != "nearest" or not sizes.is_static((size, own.length)):
         return True
     # Dividing by the scale, as ONNX does, can fall on the other side of a tie than multiplying by the step.
     ours, theirs = (
-        nearest_indices(b, native, size, own.count, scale),
+        nearest_indices(b, native, size, own.length, scale),
         _nearest(b, a, _positions(b, a, size, own)[0], size),
     )
     return (
@@ -127,12 +141,12 @@ def _is_native(b: Builder, a: Attrs, native: Attrs, size: Size, own: _Axis) -> b
 def _whole(b: Builder, a: Attrs, x: Value, plan: dict[int, _Axis]) -> Value:
     spatial = [plan.get(axis, _Axis(x.shape[axis])) for axis in range(2, x.rank)]
     scales = [own.scale.scalar() if own.scale else 1.0 for own in spatial]
-    return b.resize(x, [own.count for own in spatial], scales=scales if any(o.scale for o in spatial) else None, **a)
+    return b.resize(x, [own.length for own in spatial], scales=scales if any(o.scale for o in spatial) else None, **a)
 
 
 def _positions(b: Builder, a: Attrs, size: Size, own: _Axis) -> tuple[Value, Value]:
     """Where in the input each output element lies, and the scale."""
-    index, length, count = b.iota(own.count, _SINGLE), b.const(size, _SINGLE), b.const(own.count, _SINGLE)
+    index, length, count = b.iota(own.length, _SINGLE), b.const(size, _SINGLE), b.const(own.length, _SINGLE)
     scale = own.scale or b.div(count, length)
     gaps = b.maximum(b.sub(count, 1), 1)
     if a.coordinates == "asymmetric":
@@ -145,7 +159,7 @@ def _positions(b: Builder, a: Attrs, size: Size, own: _Axis) -> tuple[Value, Val
         return b.where(b.gt(count, 1), spread, b.mul(b.add(start, stop), 0.5)), scale
     centers = b.div(b.add(index, 0.5), scale)
     positions = centers if a.coordinates == "tf_half_pixel_for_nn" else b.sub(centers, 0.5)
-    if a.coordinates == "half_pixel_symmetric":
+    if a.coordinates == "half_pixel_symmetric" and own.scale:
         positions = b.add(positions, b.mul(b.sub(length, b.div(count, scale)), 0.5))
     return b.where(b.gt(count, 1), positions, 0) if a.coordinates == "pytorch_half_pixel" else positions, scale
 

@@ -100,4 +100,4 @@ def may_hide_rows(mask: Value) -> bool:
 def is_causal(visible: np.ndarray, hidden: np.ndarray, queries: Size, keys: Size) -> bool:
     if visible.shape[-2:] != (queries, keys):
         return False
-    return bool(np.where(np.tri(*visible.shape[-2:], dtype=bool), visible, hidden).all())
+    return bool(np.where(np.tri(visible.shape[-2], visible.shape[-1], dtype=np.bool_), visible, hidden).all())
