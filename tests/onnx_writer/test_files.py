@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from netferry.errors import InputError, UnsupportedError
 from netferry.ir import Graph, Origin, Type, sizes
@@ -185,18 +186,31 @@ def test_half_precision_reports_what_it_could_not_do(tmp_path):
     assert_close(run(paths[0], inputs), evaluate(graph, inputs), 1e-2)
 
 
-def test_half_precision_keeps_masks_finite_and_positions_exact(tmp_path):
-    def build(b):
-        x = b.x(1, 2, "L=4099")
-        masked = b.softmax(b.add(x, b.mul(b.cast(b.x(1, 1, "L=4099", dtype=bool), "f"), b.mul(b.x(1, low=1), -1e30))))
-        return [masked, b.resize(x, 5000, "nearest")]
+@pytest.mark.parametrize("mask", [{"dtype": "int64", "low": 1, "high": 2}, {"low": 1}])
+def test_half_precision_keeps_masks_finite(mask, tmp_path):
+    graph, inputs = built(lambda b: b.add(b.x(2, 5), b.mul(b.cast(b.gt(b.x(5, **mask), 0), "f"), -1e30)))
+    (path,) = saved(graph, tmp_path, precision="fp16")[1]
+    # Unlike onnxruntime, this evaluator computes in float16.
+    (result,) = ReferenceEvaluator(str(path)).run(None, {"x0": inputs[0], "x1": inputs[1]})
+    np.testing.assert_array_equal(result, np.full((2, 5), -65504))
 
-    graph, inputs = built(build, dynamic=True)
-    _, paths, model = saved(graph, tmp_path, precision="fp16")
-    assert all(np.isfinite(onnx.numpy_helper.to_array(item)).all() for item in model.graph.initializer)
-    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
-    assert [info.type.tensor_type.elem_type for info in inferred if "Floor" in info.name] == [onnx.TensorProto.FLOAT]
-    assert_close(run(paths[0], inputs)[1:], evaluate(graph, inputs)[1:], 1e-2)
+
+def test_half_precision_keeps_positions_exact(tmp_path):
+    graph, inputs = built(lambda b: b.resize(b.x(1, 2, "L=4099"), 5000, "nearest"), dynamic=True)
+    (path,) = saved(graph, tmp_path, precision="fp16")[1]
+    assert_close(ReferenceEvaluator(str(path)).run(None, {"x0": inputs[0]}), evaluate(graph, inputs), 1e-3)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention_layers_share_their_causal_mask(dynamic, tmp_path):
+    def build(b):
+        x = b.x(1, 2, "L=40", 4)
+        for _ in range(3):
+            x = b.attention(x, x, x, scale=0.5, causal=True)
+        return x
+
+    model = saved(built(build, dynamic=dynamic)[0], tmp_path)[2]
+    assert len({node.input[1] for node in model.graph.node if node.op_type == "Add"}) == 1
 
 
 @pytest.mark.parametrize("name", ["", "weights é.bin"])

@@ -9,6 +9,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Attrs, Graph, Node, Size, Tensor, Value, sizes
+from netferry.ops import Op
 from netferry.writers import Options
 from netferry.writers.lowering import Lowerer, Table
 from netferry.writers.onnx.draft import Draft, Step, Wire
@@ -54,6 +55,7 @@ class OnnxLowerer(Lowerer):
         self._wires: dict[Value, Wire] = {}
         self._twins = list(zip(graph, self.graph))
         self._inputs: list[Wire] = []
+        self._emitted: dict[Hashable, list[Value]] = {}
 
     def onnx(
         self, op_type: str, /, *inputs: Any, domain: str = "", outputs: Sequence[Any] | None = None, **attrs: Any
@@ -82,6 +84,17 @@ class OnnxLowerer(Lowerer):
             self.shared.losses[step] = loss
         results = [self.converted(wire, dtype) if item is None else wire for wire, item in zip(results, wanted)]
         return results[0] if outputs is None else results
+
+    def emit(self, op: Op, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Value]:
+        """Decompositions repeat work, such as the mask of each attention layer, which is then done once."""
+        parts = [tuple(item) if type(item) is list else (type(item), item) for item in (*inputs, *attrs.values())]
+        try:
+            results = self._emitted.get(key := (op, *attrs, *parts))
+        except TypeError:  # an array
+            return super().emit(op, inputs, attrs)
+        if results is None:
+            results = self._emitted[key] = super().emit(op, inputs, attrs)
+        return list(results)
 
     def need(self, opset: int, what: str) -> None:
         """Decline below this opset."""

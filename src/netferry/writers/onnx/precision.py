@@ -12,10 +12,11 @@ from netferry.writers.onnx.kernels import KERNELS
 
 HALF, SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _LARGEST, _SMALLEST = float(np.finfo(HALF).max), float(np.finfo(HALF).smallest_subnormal)
-# Masks write minus infinity as a number at least this large.
-_NEARLY_INFINITE = 1e9
+# Models write minus infinity, for a mask, as a number up to the first, and plus infinity as one from the second.
+_MASKING, _UNBOUNDED = -1e9, 1e30
 # The standard or onnxruntime has no float16 for these, or their bodies declare their own dtypes.
 _SINGLE_ONLY = {"Celu", "IsInf", "ScatterElements", "If", "Loop"}
+_MASK_BUILDERS = {"Mul", "Where", "Max"}
 _WEIGHT_READERS = {"Gather", "Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN"}
 
 
@@ -53,6 +54,8 @@ class Halver:
             if step.op_type not in ("Shape", "Cast"):
                 for index, wire in floats.items():
                     step.inputs[index] = converted(wire, HALF if halved and index in typed else SINGLE, step.origin)
+            if step.op_type in _MASK_BUILDERS and self._data.isdisjoint(step.outputs) and not self._keep(step):
+                step.inputs = [_with_finite_mask(wire) for wire in step.inputs]
             for body in step.bodies():
                 self.halve(body)
             for wire in step.outputs:
@@ -88,8 +91,8 @@ def _halved_constant(const: Tensor, is_weight: bool) -> Tensor | None:
     fits = True
     for chunk in const.chunks():
         if chunk.size and not max(chunk.max(), -chunk.min()) <= _LARGEST:
-            large = np.abs(chunk[np.isfinite(chunk)])
-            if ((large > _LARGEST) & (is_weight | (large < _NEARLY_INFINITE))).any():
+            large = chunk[np.isfinite(chunk) & (np.abs(chunk) > _LARGEST)]
+            if large.size and (is_weight or ((large > _MASKING) & (large < _UNBOUNDED)).any()):
                 return None
             fits = False
     if const.size == 1 and 0 < const.array().item() < _SMALLEST:
@@ -97,3 +100,11 @@ def _halved_constant(const: Tensor, is_weight: bool) -> Tensor | None:
     if fits:
         return const.astype(HALF)
     return tensor.elementwise(lambda x: np.where(np.isinf(x), x, np.clip(x, -_LARGEST, _LARGEST)), [const], HALF)
+
+
+def _with_finite_mask(wire: Wire | None) -> Wire | None:
+    """A mask that is built in float32 is cast later, and must not become infinite then."""
+    const = wire.const if wire and wire.dtype == SINGLE else None
+    if const is None or const.size != 1 or not -np.inf < const.array().item() <= _MASKING:
+        return wire
+    return Wire(SINGLE, const.shape, const=Tensor.of(np.full(const.shape, -_LARGEST, SINGLE)))
