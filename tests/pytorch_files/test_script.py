@@ -221,6 +221,15 @@ def test_numbers_taken_from_tensors(tmp_path):
     check(uses_items, [randn(7)], "scripted", tmp_path)
 
 
+def forks(x: Tensor):
+    future = torch.jit.fork(by_width, x)
+    return torch.jit.wait(future) + x
+
+
+def test_forks_run_at_once(tmp_path):
+    check(forks, [randn(2, 3)], "scripted", tmp_path)
+
+
 def test_the_models_own_checks_are_reported(tmp_path):
     path = save(Language(), [], "scripted", tmp_path)
     with pytest.raises(InputError, match="expected 3 axes, got 2"):

@@ -17,7 +17,12 @@ def read(path: Path, request: Request) -> Graph:
         is_bare_pickle = file.read(1) == b"\x80"
     if is_bare_pickle:
         raise _only_weights(str(path))
-    return _read_archive(Archive(path), request)
+    archive = Archive(path)
+    graph = _read_archive(archive, request)
+    # Finding each entry touched the pages around its header.
+    assert archive.file is not None
+    archive.file.release()
+    return graph
 
 
 def read_module(module: Any, request: Request) -> Graph:

@@ -80,7 +80,7 @@ class _AllowList:
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "__torch__":
-            return type("Instance", (Instance,), {"class_name": f"{module}.{name}"})
+            return type("Instance", (Instance,), {"class_name": f"{module}.{name}", "__slots__": ()})
         if module == "torch" and name in _SCALAR_TYPES:
             return _SCALAR_TYPES[name]
         if (module, name) in _BUILDERS:

@@ -179,21 +179,24 @@ class Evaluator:
         return self.evaluate(node.values[-1])
 
     def _call(self, node: ast.Call) -> Any:
-        callee, owner = node.func, None
-        if type(callee) is ast.Attribute:
-            owner = self.evaluate(callee.value)
-            target = Name(f"{owner.text}.{callee.attr}") if type(owner) is Name else None
-            if type(owner) is Handle and callee.attr == "tolist":
-                return self.operate("prim::tolist", [owner], {}, node)
-        else:
-            target = self.evaluate(callee)
-            if target.text in ("annotate", "unchecked_cast", "uninitialized", "isinstance"):
-                return self._typed_call(target.text, node)
+        callee: Any = node.func
+        if type(callee) is ast.Name:
+            if callee.id in ("annotate", "unchecked_cast", "uninitialized", "isinstance"):
+                return self._typed_call(callee.id, node)
+            return self._call_named(callee.id, *self._arguments(node), node)
+        # The printer never names a variable "torch", and most calls are of this form.
+        if type(callee.value) is ast.Name and callee.value.id == "torch":
+            return self.operate(f"aten::{callee.attr}", *self._arguments(node), node)
+        owner = self.evaluate(callee.value)
+        if type(owner) is Name:
+            return self._call_named(f"{owner.text}.{callee.attr}", *self._arguments(node), node)
+        if type(owner) is Handle and callee.attr == "tolist":
+            return self.operate("prim::tolist", [owner], {}, node)
+        return self.call_method(owner, callee.attr, *self._arguments(node))
+
+    def _arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
         args = [item.value if type(item) is ast.Constant else self.evaluate(item) for item in node.args]
-        kwargs = {str(keyword.arg): self.evaluate(keyword.value) for keyword in node.keywords}
-        if target is None:
-            return self.call_method(owner, callee.attr, args, kwargs)  # type: ignore[attr-defined]
-        return self._call_named(target.text, args, kwargs, node)
+        return args, {str(item.arg): self.evaluate(item.value) for item in node.keywords} if node.keywords else {}
 
     def _typed_call(self, name: str, node: ast.Call) -> Any:
         """The calls that have a type among their arguments."""
@@ -212,11 +215,8 @@ class Evaluator:
             return self.d.gap(str(reason), [])
 
     def _call_named(self, name: str, args: list[Any], kwargs: dict[str, Any], node: ast.Call) -> Any:
-        head, _, rest = name.partition(".")
-        if head == "torch":
-            return self.operate(f"aten::{rest}", args, kwargs, node)
-        if head == "ops":
-            return self.operate("::".join(rest.split(".")[:2]), args, kwargs, node)
+        if name.startswith("ops."):
+            return self.operate("::".join(name.split(".")[1:3]), args, kwargs, node)
         if name in _BUILTIN_OPS:
             return self.operate(_BUILTIN_OPS[name], args, kwargs, node)
         if name == "getattr":
