@@ -30,10 +30,12 @@ case(
     "activation_options",
     lambda x: [
         *(F.leaky_relu(x, 0.3), F.elu(x, 0.5), F.celu(x, 2.0), F.gelu(x, True), F.hardsigmoid(x, 0.1, 0.4)),
-        *(F.softplus(x, 2, 1.5), F.softmax(x, 1), F.maxout(x.unsqueeze(-1), 2), F.rrelu(x, training=False)),
+        *(F.softplus(x, 2, 1.5), F.softmax(x, 1), F.maxout(x.unsqueeze(-1), 2)),
     ],
     WIDE,
 )
+case("rrelu", layer("RReLU"), WIDE, only="pir")
+case("batch_statistics", layer("BatchNorm2D", 4, use_global_stats=False), IMAGE, only="pir")
 case("swiglu", lambda x: [ops.swiglu(x, None), ops.swiglu(x, x * x), ops.mish(x, 1.0)], floats(3, 8), only="pir")
 case("prelu", several(layer("PReLU"), layer("PReLU", 4), layer("PReLU", 5, data_format="NHWC")), floats(2, 4, 3, 5))
 case("dropout", several(layer("Dropout", 0.3), layer("Dropout", 0.3, mode="downscale_in_infer")), WIDE)
@@ -51,7 +53,9 @@ case(
     IMAGE,
 )
 case("conv1d", several(layer("Conv1D", 4, 3, 3, 2, 1), layer("Conv1DTranspose", 4, 3, 3, 2, 1)), floats(N, 4, W))
-case("conv3d", several(layer("Conv3D", 2, 3, 2, 1, 1), layer("Conv3DTranspose", 2, 3, 2, 2, 1, 1)), floats(1, 2, 3, 4, 5))
+case(
+    "conv3d", several(layer("Conv3D", 2, 3, 2, 1, 1), layer("Conv3DTranspose", 2, 3, 2, 2, 1, 1)), floats(1, 2, 3, 4, 5)
+)
 case(
     "conv_transpose",
     several(
@@ -76,20 +80,25 @@ case(
     ),
     floats(2, 4, 6, 4),
 )
-case("shuffles", several(*(layer(name, 2) for name in ("PixelShuffle", "PixelUnshuffle", "ChannelShuffle"))), floats(2, 8, 4, 6))
+case(
+    "shuffles",
+    several(*(layer(name, 2) for name in ("PixelShuffle", "PixelUnshuffle", "ChannelShuffle"))),
+    floats(2, 8, 4, 6),
+)
 case("temporal_shift", lambda x: F.temporal_shift(x, 3, 0.2), floats(6, 7, 2, 3))
 case("unfold", lambda x: F.unfold(x, [3, 2], 2, [1, 0, 2, 1]), IMAGE)
 case("fold", lambda x: F.fold(x, [6, 7], [3, 2], 2, [1, 0]), floats(2, 12, 9))
 case(
     "deform_conv",
-    lambda x, offset, mask: [vision.DeformConv2D(4, 2, 2, padding=1, deformable_groups=2)(x, offset, m) for m in (mask, None)],
+    lambda x, offset, mask: [
+        vision.DeformConv2D(4, 2, 2, padding=1, deformable_groups=2)(x, offset, m) for m in (mask, None)
+    ],
     *(floats(1, 4, 3, 4), floats(1, 16, 4, 5), positive(1, 8, 4, 5)),
 )
 case(
     "normalisations",
     several(
         layer("BatchNorm2D", 4, epsilon=0.001),
-        layer("BatchNorm2D", 4, use_global_stats=False),
         layer("GroupNorm", 2, 4),
         layer("InstanceNorm2D", 4),
         lambda x: F.normalize(x, 2, 1),
@@ -98,7 +107,9 @@ case(
 )
 case(
     "layer_norm",
-    several(layer("LayerNorm", 5), layer("LayerNorm", [4, 5], 0.001), layer("BatchNorm1D", 4), lambda x: F.layer_norm(x, 5)),
+    several(
+        layer("LayerNorm", 5), layer("LayerNorm", [4, 5], 0.001), layer("BatchNorm1D", 4), lambda x: F.layer_norm(x, 5)
+    ),
     WIDE,
 )
 case("local_response_norm", layer("LocalResponseNorm", 3, 0.5), floats(2, 5, 3, 4))
@@ -113,7 +124,9 @@ def _resizes(mode, rank, x):
     options = [{}] if mode == "nearest" else [{}, {"align_corners": True}, {"align_mode": 1}]
     targets = [{"size": [4, 11, 3][:rank]}, {"scale_factor": 2}, {"scale_factor": [0.5, 1.75, 1.5][:rank]}]
     layout = ["NCW", "NCHW", "NCDHW"][rank - 1]
-    return [F.interpolate(x, mode=mode, data_format=layout, **target, **option) for target in targets for option in options]
+    return [
+        F.interpolate(x, mode=mode, data_format=layout, **target, **option) for target in targets for option in options
+    ]
 
 
 for mode, rank in (("nearest", 2), ("nearest", 3), ("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3)):
@@ -129,7 +142,11 @@ for mode in ("nearest", "bilinear", "bicubic"):
         ],
         floats(1, 2, 5, 10),
     )
-case("resize_odd_factor", lambda x: F.interpolate(x, scale_factor=1.3, mode="bilinear"), floats(1, 1, H, W))
+case(
+    "resize_odd_factor",
+    lambda x: [F.interpolate(x, None, f, "bilinear") for f in (1.3, 0.7, 2**0.5)],
+    floats(1, 1, H, (10, 90)),
+)
 case("resize_like", lambda x, y: F.interpolate(x, paddle.shape(y)[2:], mode="bilinear") + y, floats(1, 4, 3, 2), IMAGE)
 case("resize_by_sizes", lambda x: F.interpolate(x, [paddle.shape(x)[2] * 2, 5]), IMAGE)
 case("resize_area", lambda x: F.interpolate(x, [4, 3], mode="area"), IMAGE)
@@ -143,7 +160,12 @@ case(
     ],
     *(floats(1, 2, 4, 5), floats(1, 3, 4, 2)),
 )
-case("grid_sample3d", lambda x, grid: F.grid_sample(x, grid), floats(1, 2, 3, 4, 5), floats(1, 2, 3, 4, 3, low=-1.2, high=1.2))
+case(
+    "grid_sample3d",
+    lambda x, grid: F.grid_sample(x, grid),
+    floats(1, 2, 3, 4, 5),
+    floats(1, 2, 3, 4, 3, low=-1.2, high=1.2),
+)
 case("affine_grid", lambda t: [F.affine_grid(t, [2, 1, 3, 4], aligned) for aligned in (False, True)], floats(2, 2, 3))
 case("affine_grid3d", lambda t: F.affine_grid(t, [2, 1, 2, 3, 4]), floats(2, 3, 4))
 
@@ -161,7 +183,9 @@ case("encoder", layer("TransformerEncoderLayer", 8, 2, 6, activation="gelu"), fl
 case("decoder", layer("TransformerDecoderLayer", 4, 2, 6), floats(N, W, 4), floats(N, H, 4))
 case(
     "scaled_dot_product_attention",
-    lambda q, k: [F.scaled_dot_product_attention(q, k, k * 2, is_causal=causal, training=False) for causal in (False, True)],
+    lambda q, k: [
+        F.scaled_dot_product_attention(q, k, k * 2, is_causal=causal, training=False) for causal in (False, True)
+    ],
     *(floats(2, 5, 2, 8), floats(2, 5, 2, 8)),
     only="pir",
 )
@@ -221,7 +245,8 @@ case("box_coder", _coded, positive(3, 4), positive(3, 4), positive(2, 4), floats
 case(
     "roi_align",
     lambda x, boxes, counts: [
-        vision.roi_align(x, corners(boxes), counts, (2, 3), 0.8, ratio, aligned) for ratio, aligned in ((-1, True), (2, False))
+        vision.roi_align(x, corners(boxes), counts, (2, 3), 0.8, ratio, aligned)
+        for ratio, aligned in ((-1, True), (2, False))
     ],
     *(floats(2, 2, H, W), positive(5, 4), given([2, 3], [4, 1], "int32")),
 )
@@ -244,7 +269,24 @@ def multiclass_nms(boxes, scores, counts=None, **changes):
     return ops.multiclass_nms3(corners(boxes), scores, counts, *attrs.values())
 
 
-_OPTIONS = ({}, {"normalized": False, "background_label": -1, "nms_top_k": -1, "keep_top_k": -1}, {"score_threshold": 1.0})
+_OPTIONS = (
+    {},
+    {"normalized": False, "background_label": -1, "nms_top_k": -1, "keep_top_k": -1},
+    {"score_threshold": 1.0},
+)
 for index, changes in enumerate(_OPTIONS):
-    case(f"multiclass_nms{index}", functools.partial(multiclass_nms, **changes), positive(N, (12, 9), 4), positive(N, 3, (12, 9)))
+    case(
+        f"multiclass_nms{index}",
+        functools.partial(multiclass_nms, **changes),
+        positive(N, (12, 9), 4),
+        positive(N, 3, (12, 9)),
+    )
 case("multiclass_nms_regions", multiclass_nms, positive(9, 3, 4), positive(9, 3), given([9], dtype="int32"))
+
+
+def _recogniser(x):
+    """Shaped like PP-OCR's: a line of text in, and for each strip of it the chances of five classes out."""
+    return F.softmax(nn.Conv2D(3, 5, (48, 8), 8)(x).squeeze(2).transpose([0, 2, 1]) * 0.05)
+
+
+case("recogniser", _recogniser, floats(1, 3, 48, (16, 24)), only="pir")

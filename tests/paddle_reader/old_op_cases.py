@@ -2,7 +2,7 @@
 
 import functools
 
-from tests.paddle_reader.case import case, floats, ints, paddle, positive, raw
+from tests.paddle_reader.case import case, floats, given, ints, paddle, positive, raw
 from tests.paddle_reader.layer_cases import corners
 
 old = functools.partial(case, only="legacy")
@@ -28,18 +28,35 @@ old(
         ("reshape", {"shape": [0, -1]}),
         ("transpose", {"axis": [1, 0, 3, 2]}),
         ("expand", {"expand_times": [1, 2, 1, 3]}),
-        ("pad2d", {"paddings": [1, 0, 2, 1], "mode": "edge"}),
         ("shuffle_channel", {"group": 2}),
         ("clip_by_norm", {"max_norm": 2.0}),
         ("pool2d", {"pooling_type": "avg", "ksize": [2, 2], "global_pooling": True}),
     ),
     IMAGE,
 )
+old("old_select", lambda x, i: raw("select_input", {"X": [x, x * 2], "Mask": i}), IMAGE, given([0], [1], "int32"))
 old("old_flatten", lambda x: _with_shape("flatten2", x, axis=3), IMAGE)
 old("old_top_k", lambda x: raw("top_k", {"X": x}, "Out Indices:int64", k=2), IMAGE)
-old("old_norms", lambda x: [raw("norm", {"X": x}, "Out Norm", axis=1, is_test=True)[0], raw("lrn", {"X": x}, "Out MidOut", n=3, alpha=0.3)[0]], IMAGE)
-old("old_axis", lambda x, y: [raw(f"elementwise_{op}", {"X": x, "Y": y}, axis=1) for op in ("add", "mul")], IMAGE, floats(4, 3))
-old("old_affine", lambda x, s: raw("affine_channel", {"X": x, "Scale": s, "Bias": s * s}, data_layout="NCHW"), IMAGE, floats(4))
+old(
+    "old_norms",
+    lambda x: [
+        raw("norm", {"X": x}, "Out Norm", axis=1, is_test=True)[0],
+        raw("lrn", {"X": x}, "Out MidOut", n=3, alpha=0.3)[0],
+    ],
+    IMAGE,
+)
+old(
+    "old_axis",
+    lambda x, y: [raw(f"elementwise_{op}", {"X": x, "Y": y}, axis=1) for op in ("add", "mul")],
+    IMAGE,
+    floats(4, 3),
+)
+old(
+    "old_affine",
+    lambda x, s: raw("affine_channel", {"X": x, "Scale": s, "Bias": s * s}, data_layout="NCHW"),
+    IMAGE,
+    floats(4),
+)
 old(
     "old_products",
     lambda x, y: [
@@ -68,7 +85,12 @@ old(
 old(
     "old_nms",
     lambda boxes, scores: raw(
-        "multiclass_nms2", {"BBoxes": corners(boxes), "Scores": scores}, "Out Index:int32", score_threshold=0.3, nms_top_k=6, keep_top_k=5
+        "multiclass_nms2",
+        {"BBoxes": corners(boxes), "Scores": scores},
+        "Out Index:int32",
+        score_threshold=0.3,
+        nms_top_k=6,
+        keep_top_k=5,
     ),
     *(positive(1, 12, 4), positive(1, 3, 12)),
 )

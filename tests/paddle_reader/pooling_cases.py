@@ -24,7 +24,11 @@ case(
     IMAGE,
 )
 case("pool_own_size", lambda x: F.avg_pool2d(x, x.shape[2:]), floats(2, 3, 4, 5))
-case("pool1d", lambda x: [F.max_pool1d(x, 3, 2, 1), F.avg_pool1d(x, 3, 2), F.adaptive_avg_pool1d(x, 4)], floats(2, 3, (9, 11)))
+case(
+    "pool1d",
+    lambda x: [F.max_pool1d(x, 3, 2, 1), F.avg_pool1d(x, 3, 2), F.adaptive_avg_pool1d(x, 4)],
+    floats(2, 3, (9, 11)),
+)
 case(
     "pool3d",
     lambda x: [F.avg_pool3d(x, 2, 2, 1), F.max_pool3d(x, 2, return_mask=True), F.adaptive_avg_pool3d(x, (2, 3, 2))],
@@ -52,7 +56,10 @@ def _drawn_pools(seed, spatial, x):
     for _ in range(10):
         kernel, strides, pads, algorithm = _windows(rng, spatial)
         ceil_mode, exclusive, last = rng.random() < 0.5, rng.random() < 0.5, rng.random() < 0.2
-        kind, scope = rng.choice(("avg", "avg", "max")), rng.choice(("window",) * 7 + ("adaptive", "adaptive", "global"))
+        kind, scope = (
+            rng.choice(("avg", "avg", "max")),
+            rng.choice(("window",) * 7 + ("adaptive", "adaptive", "global")),
+        )
         whole, adaptive = scope == "global", scope == "adaptive"
         if kind == "max" and (adaptive or (len(pads) == len(spatial) and algorithm == "EXPLICIT")):
             results += with_index(x, kernel, strides, pads[: len(spatial)], whole, adaptive, ceil_mode)

@@ -18,8 +18,16 @@ case("atan2", each("atan2"), floats(3, 4), floats(3, 4))
 case("binary_new", lambda x, y: [paddle.copysign(x, y), ops.trunc_divide(x, y)], X, floats(3, 1), only="pir")
 case("ignoring_nan", each("fmax fmin"), *(given(v, dtype="float32") for v in ([1, np.nan, 3], [np.nan, 2, -1])))
 case("power", each("pow"), positive(2, 3), floats(3))
-case("integers", each("add multiply floor_divide remainder maximum"), ints(4, 5, low=0, high=20), ints(5, low=1, high=5))
-case("negative_integers", each("floor_divide remainder"), ints(4, 5, low=-9, high=9), given([2, -3, 4, -1, 5]), only="pir")
+case(
+    "integers", each("add multiply floor_divide remainder maximum"), ints(4, 5, low=0, high=20), ints(5, low=1, high=5)
+)
+case(
+    "negative_integers",
+    each("floor_divide remainder"),
+    ints(4, 5, low=-9, high=9),
+    given([2, -3, 4, -1, 5]),
+    only="pir",
+)
 case("comparisons", each("equal not_equal less_than less_equal greater_than greater_equal"), ints(4, 5), ints(5))
 case("logic", each("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor"), bools(4, 5), bools(5))
 case("bits", each("bitwise_and bitwise_or bitwise_xor"), ints(4, 5, low=-50, high=50), ints(5, high=50))
@@ -40,11 +48,20 @@ case("equal_all", lambda x, y: [paddle.equal_all(x, x + 0), paddle.equal_all(x, 
 case("label_smooth", lambda x, p: [F.label_smooth(x), F.label_smooth(x, p, 0.3)], positive(2, 4), positive(1, 4))
 case("increment", lambda x: paddle.increment(x * 1, 2.0), floats(1))
 
-case("fills", lambda x: [x + paddle.full(paddle.shape(x), 2.5), paddle.full_like(x, 3), paddle.ones_like(x, "int64")], X)
+case(
+    "fills", lambda x: [x + paddle.full(paddle.shape(x), 2.5), paddle.full_like(x, 3), paddle.ones_like(x, "int64")], X
+)
 case("fill_from_tensor", lambda x: paddle.full([2, paddle.shape(x)[2]], x.max()), X)
-case("empty", lambda x: [paddle.where(x < 9, x, blank) for blank in (paddle.empty([2, 3]), paddle.empty_like(x))], floats(2, 3))
-case("literals", lambda x: [x + paddle.to_tensor([1.5, 2, -3]), paddle.assign(x), paddle.assign(np.arange(4))], floats(3))
+case(
+    "empty",
+    lambda x: [paddle.where(x < 9, x, blank) for blank in (paddle.empty([2, 3]), paddle.empty_like(x))],
+    floats(2, 3),
+)
+case(
+    "literals", lambda x: [x + paddle.to_tensor([1.5, 2, -3]), paddle.assign(x), paddle.assign(np.arange(4))], floats(3)
+)
 case("sizes", lambda x: [paddle.shape(x), paddle.numel(x), paddle.is_empty(x)], X)
+case("empty_like", lambda x: paddle.where(x < 9, x, ops.empty_like(x, x.dtype, paddle.CPUPlace())), X, only="pir")
 case("shape32", lambda x: [ops.shape(x), ops.share_data(x * 2), ops.memcpy(x, 0)], X, only="pir")
 case("arange", lambda x: [paddle.arange(paddle.shape(x)[2]), paddle.arange(9, 0, -2), paddle.arange(0.5, 3, 0.75)], X)
 case("arange_of_data", lambda n: paddle.arange(2, n, 3), given([9], [15]))
@@ -93,7 +110,13 @@ def _assignments(x, y):
 case("assignments", _assignments, floats(N, 3, 5), floats(5))
 case("gather", lambda x, i: [x.gather(i, 1), x.index_select(i, 2), x.gather_nd(i.reshape([2, 2]) % 2)], X, ints(4))
 case("along_axis", lambda x, i: [x.take_along_axis(i, 1), x.index_sample(i)], floats(2, 5), ints(2, 4))
-case("multiplex", lambda x, y, i: paddle.multiplex([x, y], i), floats(4, 3), floats(4, 3), ints(4, 1, high=2, dtype="int32"))
+case(
+    "multiplex",
+    lambda x, y, i: paddle.multiplex([x, y], i),
+    floats(4, 3),
+    floats(4, 3),
+    ints(4, 1, high=2, dtype="int32"),
+)
 case("selection", lambda x: [paddle.nonzero(x > 0), x.masked_select(x < 1)], X)
 case(
     "scatter",
@@ -111,20 +134,36 @@ _PUT = (floats(3, 5), given([[0, 0], [4, 1], [2, 3]]), floats(3, 2))
 case("put", lambda x, i, u: [x.put_along_axis(i, u, 1, how) for how in ("assign", "add", "mul")], *_PUT)
 case(
     "put_reduced",
-    lambda x, i, u: [x.put_along_axis(i, u, 1, how, own) for how in ("mean", "amax", "amin", "add") for own in (True, False)],
+    lambda x, i, u: [
+        x.put_along_axis(i, u, 1, how, own) for how in ("mean", "amax", "amin", "add") for own in (True, False)
+    ],
     *_PUT,
     only="pir",
 )
-case("search", lambda s, v: [paddle.searchsorted(s, v), paddle.bucketize(v, s, True, True)], given([0, 1, 1, 3]), ints(2, 5))
+case(
+    "search",
+    lambda s, v: [paddle.searchsorted(s, v), paddle.bucketize(v, s, True, True)],
+    given([0, 1, 1, 3]),
+    ints(2, 5),
+)
 case("bincount", lambda i, w: [paddle.bincount(i), paddle.bincount(i, w, 9)], ints(8, high=5), floats(8))
 
 case("reduce_all_axes", each("sum mean max min amax amin prod logsumexp var std"), floats(2, 3, 2))
 case("reduce_axes", each("sum mean max min amax amin prod logsumexp var std", axis=[0, -1], keepdim=True), X)
-case("reduce_bools", lambda p: [p.all(1), p.any([0, 2], True), p.any(), p.astype("int32").sum(1), p.sum()], bools(2, 2, 3))
+case(
+    "reduce_bools",
+    lambda p: [p.all(1), p.any([0, 2], True), p.any(), p.astype("int32").sum(1), p.sum()],
+    bools(2, 2, 3),
+)
 case("nansum", lambda x: [paddle.nansum(x, 1), paddle.nanmean(x)], given([[1, np.nan], [2, 4]], dtype="float32"))
 case(
     "reduce_fused",
-    lambda x: [ops.mean_all(x), ops.var(x, [1], False, True, 1), ops.std(x, [2], True, False, 0), ops.nansum(x, [1], None, False)],
+    lambda x: [
+        ops.mean_all(x),
+        ops.var(x, [1], False, True, 1),
+        ops.std(x, [2], True, False, 0),
+        ops.nansum(x, [1], None, False),
+    ],
     X,
     only="pir",
 )

@@ -17,7 +17,7 @@ _VALUES = " ".join(f"{kind}_values:values" for kind in ("bool", "fp16", "fp32", 
 _TABLE = f"""
 abs acos acosh angle asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log10 log1p log2 reciprocal: X
 round rsqrt sigmoid sign sin sinh sqrt square tan tanh trunc logit logical_not bitwise_not: X
-celu elu gelu logsigmoid maxout relu relu6 rrelu selu silu softplus softsign stanh swish tanh_shrink: X
+celu elu gelu logsigmoid maxout relu relu6 selu silu softplus softsign stanh swish tanh_shrink: X
 thresholded_relu softmax log_softmax assign share_data memcpy is_empty flip cumsum cumprod logcumsumexp logsumexp: X
 p_norm renorm clip_by_norm pad pixel_shuffle pixel_unshuffle channel_shuffle temporal_shift lrn matrix_power frame: X
 flatten2: X
@@ -90,7 +90,6 @@ expand = tile: X ExpandTimes|expand_times_tensor*; expand_times:repeat_times
 tile: X RepeatTimes|repeat_times_tensor*
 repeat_interleave: X RepeatsTensor; Repeats:repeats dim:axis
 roll: X ShiftsTensor
-pad2d: X Paddings
 pad3d: X Paddings; value:pad_value
 crop_tensor = crop: X Shape|ShapeTensor* Offsets|OffsetsTensor*
 shuffle_channel = channel_shuffle: X; group:groups
@@ -149,7 +148,7 @@ conv2d depthwise_conv2d conv3d: Input Filter -> Output
 conv2d_transpose depthwise_conv2d_transpose conv3d_transpose: Input Filter -> Output
 deformable_conv deformable_conv_v1 = deformable_conv: Input Offset Filter Mask -> Output
 unfold fold: X -> Y
-batch_norm sync_batch_norm = batch_norm: X Mean Variance Scale Bias -> Y; data_layout:data_format
+batch_norm sync_batch_norm: X Mean Variance Scale Bias -> Y; data_layout:data_format
 layer_norm instance_norm: X Scale Bias -> Y
 group_norm: X Scale Bias -> Y; data_layout:data_format
 affine_channel: X Scale Bias

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +25,7 @@ _PACKING = {
     "builtin.split": lambda operands, attrs: tuple(operands[0]),
     "builtin.slice": lambda operands, attrs: (operands[0][attrs["index"]],),
 }
+_FILLS = ("full", "full_with_tensor", "assign_value")
 _LITERALS = ("full", "full_int_array")
 
 
@@ -72,13 +73,14 @@ class Translator:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.used = {variable for _, variable in program.outputs}
-        self._literals = set()
+        self._literals, self._writes = set(), Counter[Slot]()
         for op in program.main.walk():
             self.used.update(names_in([*op.operands, *op.variable_attrs.values()]))
             self.used.update(name for body in op.bodies for name in body.yields)
+            self._writes.update(op.results)
             if op.kind in _LITERALS:
                 self._literals.update(names_in(op.results))
-        self._steps, self._types_hold = 0, True
+        self._steps, self._types_hold, self._has_gaps = 0, True, False
 
     def run(self, block: Block, graph: Graph, scope: Scope) -> None:
         b = Context(graph)
@@ -94,6 +96,11 @@ class Translator:
                     results = self._results(b, op, scope)
                 except Decline as reason:
                     results = self._gap(b, op, scope, str(reason))
+                except InputError as error:
+                    # The types that stand in for a gap's results may be wrong, so this need not be the file's fault.
+                    if not self._has_gaps:
+                        raise
+                    results = self._gap(b, op, scope, f"it cannot be read after an earlier gap ({error})")
                 self._store(op, results, scope)
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, MemoryError) as error:
                 raise InputError(
@@ -136,6 +143,8 @@ class Translator:
         """Compare a result with the type that the file states for it."""
         stored = self.program.types.get(slot) if isinstance(slot, str) else None
         self._types_hold &= b.stored_types_hold
+        if op.kind in _FILLS and isinstance(stored, Stored) and (self.program.pir_version or self._writes[slot] > 1):
+            return _retyped(b, result, stored)
         if stored is None or result is None or slot not in self.used or not self._types_hold:
             return result
         if not self.program.pir_version:
@@ -161,6 +170,7 @@ class Translator:
 
     def _gap(self, b: Context, op: Operation, scope: Scope, reason: str) -> list[Any]:
         """Stand in for the op, with the result types that the file states."""
+        self._has_gaps = True
         operands = [x for x in flattened(map(scope.variables.get, names_in(op.operands))) if isinstance(x, Value)]
 
         def types_of(slot: Slot) -> Any:
@@ -194,6 +204,13 @@ class Translator:
                 scope.variables[name] = part
                 if isinstance(part, Value) and not part.name and part.const is None:
                     part.name = name
+
+
+def _retyped(b: Context, fill: Value, stored: Stored) -> Value:
+    """Paddle starts a loop's variable with one number, and then stores the type that the loop gives it."""
+    if fill.scalar() is None or (fill.dtype, fill.rank) == (dtype_of(stored.dtype), len(stored.shape)):
+        return fill
+    return b.expand(b.scalar(fill, dtype_of(stored.dtype)), [abs(size) for size in stored.shape])
 
 
 def _type(stored: Any) -> Type:

@@ -189,11 +189,11 @@ def round_(b: Context, x: Value, *, decimals: int = 0) -> Value:
 @imports("clip")
 def clip(b: Context, x: Value, min: Setting, max: Setting) -> Value:
     if x.dtype.kind != "f":
-        # A missing bound is stored as a float, which may lie outside the integer's range.
-        limit = np.iinfo(x.dtype)
+        # A missing bound is stored as a float near the end of the integer's range.
+        limit = np.iinfo(np.promote_types(x.dtype, np.int32)).max * 0.999
         for bound, pick in ((min, b.maximum), (max, b.minimum)):
             number = bound.scalar() if isinstance(bound, Value) else bound
-            if number is None or limit.min < number < limit.max:
+            if number is None or abs(number) < limit:
                 x = pick(x, b.scalar(bound, x.dtype))
         return x
     low, high = b.scalar(min, x.dtype), b.scalar(max, x.dtype)

@@ -46,6 +46,8 @@ def strided_slice(
 ) -> Value:
     steps = b.ints(strides, "the step of a slice")
     for axis, start, end, step in zip(axes, b.size_list(starts), b.size_list(ends), steps, strict=True):
+        if step < 0 and not b.pir_version and isinstance(end, int) and end < -1:
+            end = sizes.maximum(x.shape[axis] + end, 0)
         end = _stop(b, end, step)
         x = _one_element(b, x, axis, start) if axis in decrease_axis else b.python_slice(x, axis, start, end, step)
     return b.squeeze(x, *decrease_axis)

@@ -113,7 +113,7 @@ def _like(b: Context, x: Value, *parameters: Value | None) -> list[Value | None]
     return [parameter and b.cast(parameter, x.dtype) for parameter in parameters]
 
 
-@imports("batch_norm", unused="momentum")
+@imports("batch_norm sync_batch_norm", unused="momentum")
 def batch_norm(
     b: Context,
     x: Value,

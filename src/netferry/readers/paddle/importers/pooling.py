@@ -37,13 +37,11 @@ class _Axis(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        if self.snug or self.stride == 1:
+        """Whether the padded input holds the kernel. If the example's does, every input is taken to."""
+        if self.snug or self.stride == 1 or facts.holds(self.room, ">=", 0):
             return True
-        return (
-            facts.holds(self.room, ">=", 0) is True
-            if sizes.example(self.room) is None
-            else facts.decide(self.room, ">=", 0)
-        )
+        example = sizes.example(self.room)
+        return example is not None and example >= 0 and facts.decide(self.room, ">=", 0)
 
     @property
     def count(self) -> Size:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fractions import Fraction
 
 import numpy as np
 
 from netferry.errors import Decline
-from netferry.ir import Size, Value, sizes
+from netferry.ir import Size, Value, facts, sizes
 from netferry.ops.resize import cubic_weight
 from netferry.readers.paddle.importers.table import Context, Setting, imports
 
+# Up to this size, a scale factor is checked to round as a fraction does.
+_LARGEST_CHECKED = 1 << 14
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
@@ -19,6 +22,10 @@ def _scaled(b: Context, size: Size, factor: float) -> Size:
     dtype = np.float32 if float(np.float32(factor)) == factor else np.float64
     if isinstance(size, int):
         return int(dtype(size) * dtype(factor))
+    ratio, tried = Fraction(factor).limit_denominator(1000), np.arange(_LARGEST_CHECKED + 1)
+    exact = np.array_equal(np.floor(tried.astype(dtype) * dtype(factor)), tried * ratio.numerator // ratio.denominator)
+    if exact and (ratio == factor or (sizes.example(size) and facts.decide(size, "<=", _LARGEST_CHECKED))):
+        return size * ratio.numerator // ratio.denominator
     return b.size(b.cast(b.mul(b.const(size, dtype), factor), np.int64))
 
 

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from netferry.errors import Decline
 from netferry.ir import Size, Value, facts, sizes
 from netferry.ops.compose import matrices
 from netferry.readers.paddle.importers.arithmetic import promoted
@@ -158,22 +157,13 @@ def _padded(b: Context, x: Value, before: list[Size], after: list[Size], mode: s
         lead, trail = (-amount if isinstance(amount, int) and amount < 0 else 0 for amount in ends)
         x = b.slice(x, axis, lead, x.shape[axis] - trail)
     before, after = ([max(n, 0) if isinstance(n, int) else n for n in side] for side in (before, after))
-    return b.pad(x, before, after, {"edge": "replicate"}.get(mode, mode), value if mode == "constant" else 0)
+    return b.pad(x, before, after, mode, value if mode == "constant" else 0)
 
 
 @imports("pad")
 def pad(b: Context, x: Value, pad_value: Setting = 0.0, *, paddings: list[int]) -> Value:
     amounts = b.size_list(paddings)
     return _padded(b, x, amounts[::2], amounts[1::2], "constant", b.number(pad_value, "the value to pad with"))
-
-
-@imports("pad2d")
-def pad2d(
-    b: Context, x: Value, paddings: Setting, *, mode: str, pad_value: float = 0.0, data_format: str = "NCHW"
-) -> Value:
-    amounts = [0] * 4 + b.size_list(paddings)
-    y = _padded(b, b.channels_first(x, data_format), amounts[::2], amounts[1::2], mode, pad_value)
-    return b.in_format(y, data_format)
 
 
 @imports("pad3d")
