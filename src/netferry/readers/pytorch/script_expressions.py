@@ -183,7 +183,7 @@ class Evaluator:
         if type(callee) is ast.Name:
             if callee.id in ("annotate", "unchecked_cast", "uninitialized", "isinstance"):
                 return self._typed_call(callee.id, node)
-            return self._call_named(callee.id, *self._arguments(node), node)
+            return self._call_named(self._name(callee).text, *self._arguments(node), node)
         # The printer never names a variable "torch", and most calls are of this form.
         if type(callee.value) is ast.Name and callee.value.id == "torch":
             return self.operate(f"aten::{callee.attr}", *self._arguments(node), node)
@@ -224,7 +224,7 @@ class Evaluator:
         if name == "print":
             return None
         if name == "fork":
-            return self._call_named(args[0].text, args[1:], kwargs, node)
+            return args[0]()
         if name.endswith(".__new__"):
             definition = self.state.code.find(args[0].text)
             return Object(definition if isinstance(definition, Class) else None)

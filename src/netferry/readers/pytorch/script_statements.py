@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ class Interpreter(Evaluator):
         if len(args) < len(signature.args):
             for parameter, default in zip(reversed(signature.args), reversed(signature.defaults)):
                 variables.setdefault(parameter.arg, self.evaluate(default))
-            variables.update(kwargs or {})
+        variables.update(kwargs or {})
         owner = variables.get("self")
         definition = owner.definition if type(owner) is Object else None
         if definition and definition.base == "Module" and (not modules or modules[-1][0] != variables["self"].path):
@@ -69,6 +70,10 @@ class Interpreter(Evaluator):
                     self._with(statement)
                 case ast.Delete([ast.Subscript(items, key)]):
                     self.operate("aten::Delete", [self.evaluate(items), self.evaluate(key)], {}, statement)
+                case ast.FunctionDef(name):
+                    # The body of a fork, which uses the variables around it.
+                    closure = self.frame.function._replace(tree=statement)
+                    self.frame.variables[name] = functools.partial(self.run, closure, [], self.frame.variables)
                 case ast.Pass() | ast.Delete():
                     pass
                 case _:
