@@ -34,8 +34,8 @@ def finite(b: Builder, x: Value) -> Value:
 def logsumexp(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     if count(x, axes) == 0:
         return b.log(b.reduce_sum(x, axes, keepdims))
-    peak = finite(b, b.reduce_max(x, axes, True))
-    total = b.log(b.reduce_sum(b.exp(b.sub(x, peak)), axes, keepdims))
+    peak = b.reduce_max(x, axes, True)
+    total = b.log(b.reduce_sum(b.exp(b.sub(x, finite(b, peak))), axes, keepdims))
     return b.add(total, b.reshape(peak, total.shape))
 
 

@@ -127,6 +127,9 @@ def power(t: Ncnn, a: Attrs, x: Value, y: Value) -> View | Value:
     result = t.mul(result, t.sub(1, t.mul(t.mul(negative, t.floor(odd)), 2)))
     # The root is 0, or NaN where a negative base meets a fractional exponent.
     result = t.add(result, t.sqrt(t.neg(t.mul(negative, t.as_float(t.ne(t.round(power), power))))))
+    if t.ranges[x] == Range.NAN:
+        # The maximum above dropped a NaN in the base.
+        result = t.add(result, t.sqrt(t.neg(t.as_float(t.logical_and(t.isnan(base), t.ne(power, 0))))))
     return t.cast(
         result if x.dtype.kind == "f" else t.mul(t.round(result), t.as_float(t.gt(t.abs(result), 0.75))), x.dtype
     )
@@ -178,8 +181,11 @@ def fmod(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
 
 @lowers("softplus")
 def softplus(t: Ncnn, a: Attrs, x: Value) -> Value:
-    """ncnn's overflows; past 30 the result is x itself."""
-    return t.maximum(t.held(unary(t, t.minimum(x, 30), "Softplus"), x.dtype), x)
+    """ncnn's overflows, and rounds small results away. The exact one lies above x, and between e - e * e and e."""
+    capped = t.minimum(x, 30)
+    e = t.exp(capped)
+    native = t.minimum(t.held(unary(t, capped, "Softplus"), x.dtype), e)
+    return t.maximum(t.maximum(native, t.mul(e, t.sub(1, e))), x)
 
 
 @lowers("leaky_relu")

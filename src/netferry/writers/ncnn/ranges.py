@@ -26,6 +26,7 @@ _KEEPS_SIGN = {"add", "mul", "div", "maximum", "minimum", "sqrt", "cast", "resha
 _KEEPS_SIGN |= {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reciprocal", "rsqrt"}
 # A model whose layers see NaN gives NaN everywhere; nothing selects it away afterwards.
 _LAYERS = {"conv", "conv_transpose", "linear", "recurrent"}
+_SELECTIONS = {"where", "reduce_max", "reduce_min"}
 
 
 class Ranges:
@@ -38,6 +39,8 @@ class Ranges:
         )
         self._start = Range.NAN if tests else Range.FINITE
         self._known: dict[Value, Range] = dict.fromkeys((x for x in graph.inputs if x.dtype.kind == "f"), self._start)
+        # An input that is masked or searched as it arrives may well mark missing data with NaN.
+        self._known |= {x: Range.NAN for x in self._known if any(node.op.name in _SELECTIONS for node in x.users)}
 
     def __getitem__(self, value: Value) -> Range:
         pending = [value]

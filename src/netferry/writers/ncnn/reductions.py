@@ -92,6 +92,9 @@ def group_norm(t: Ncnn, a: Attrs, x: Value, weight: Value | None, bias: Value | 
 @lowers("layer_norm", "rms_norm")
 def layer_norm(t: Ncnn, a: Attrs, x: Value, weight: Value | None, *bias: Value | None) -> View | Value:
     name, count = t.node.op.name, sizes.product(x.shape[a.axis :])
+    if count == 1:
+        # ncnn scales before it subtracts the mean, which leaves rounding noise where the result is exactly 0.
+        raise Decline("")
     if any(value is not None and value.const is None for value in (weight, *bias)):
         y = getattr(t, name)(x, **a)
         y = y if weight is None else t.mul(y, weight)

@@ -8,6 +8,7 @@ import numpy as np
 
 from netferry.ir import Value
 from netferry.ops import Builder
+from netferry.ops.compose import statistics
 from netferry.readers.pytorch.aten.operands import BOOL, FLOAT, Scalar, cast_to, inference_only, scaled
 from netferry.readers.pytorch.aten.table import imports, register
 
@@ -114,7 +115,7 @@ def _widening_softmax(b: Builder, op: str, self: Value, dim: int, half_to_float:
 def safe_softmax(b: Builder, self: Value, dim: int, dtype: int | None = None) -> Value:
     """A row that is all -inf gives zeros."""
     x = cast_to(b, self, dtype)
-    alive = b.cast(b.gt(b.reduce_max(x, [dim], True), -math.inf), x.dtype)
+    alive = b.cast(statistics.any_true(b, b.gt(x, -math.inf), [dim], True), x.dtype)
     return b.mul(b.softmax(b.clip(x, float(np.finfo(x.dtype).min)), dim), alive)
 
 

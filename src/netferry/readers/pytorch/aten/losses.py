@@ -72,7 +72,7 @@ def _bce_with_logits(
 
 @imports("soft_margin_loss")
 def _soft_margin(b: Builder, self: Value, target: Value, reduction: int = _MEAN) -> Value:
-    return _reduced(b, b.softplus(b.neg(b.mul(*promote(b, self, target)))), reduction)
+    return _reduced(b, b.log1p(b.exp(b.neg(b.mul(*promote(b, self, target))))), reduction)
 
 
 @imports("kl_div")
