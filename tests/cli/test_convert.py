@@ -59,6 +59,22 @@ def test_a_module_that_writes_to_its_input_and_nests_its_outputs(tmp_path):
     np.testing.assert_array_equal(x, noise(2, 3))
 
 
+def test_an_exported_program_needs_no_inputs(tmp_path):
+    program = torch.export.export(small_cnn(), (torch.zeros(1, 3, 10, 14),))
+    check = package.convert(program, out=tmp_path, layer_errors=True).report["targets"]["ncnn"]["check"]
+    assert check["runs"][0]["compared_with"] == "eager"
+    assert [layer["layer"] for layer in check["layers"]][:3] == ["0.0", "1.0", "2.0"]
+    assert all(layer["error"] < 1e-5 for layer in check["layers"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inputs", "advice"), [(torch.bfloat16, "1,3", "module.float"), (torch.float32, None, "inputs=")]
+)
+def test_modules_that_cannot_be_converted_as_given(tmp_path, dtype, inputs, advice):
+    with pytest.raises(package.InputError, match=advice):
+        package.convert(nn.Linear(3, 2).to(dtype), inputs=inputs, out=tmp_path)
+
+
 def test_a_second_example_makes_sizes_dynamic_and_a_third_shape_is_checked(tmp_path):
     module = small_cnn()[:3].eval()
     result = package.convert(module, inputs="1,3,10,14", inputs2="1,3,12,9", out=tmp_path)

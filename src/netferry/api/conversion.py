@@ -33,6 +33,7 @@ def convert(
     out: PathLike | None = None,
     *,
     inputs2: Any = None,
+    weights: PathLike | None = None,
     name: str | None = None,
     outputs: str | Sequence[str] = (),
     precision: str = "fp32",
@@ -47,6 +48,7 @@ def convert(
     expect: Any = None,
     keep: bool = False,
     layer_errors: bool = False,
+    html: bool = False,
     progress: Progress | None = None,
 ) -> Result:
     """Convert a model file or a `torch.nn.Module`, run the result in its runtime, and compare it with the source.
@@ -64,7 +66,7 @@ def convert(
         _check_options(
             targets, options, verify, against is not None or bool(as_sequence(expect)) or keep or layer_errors
         )
-        source = Source(model, inputs, inputs2)
+        source = Source(model, inputs, inputs2, weights)
         stem = _plain_name(name or source.stem)
         folder = Path(out) if out is not None else source.path.parent if source.path else Path()
         staging = stack.enter_context(Staging(folder, [source.path] if source.path else []))
@@ -79,12 +81,12 @@ def convert(
         user_rules = stack.enter_context(plugin_loading.loaded(as_sequence(plugins)))
         graph = source.read(as_sequence(outputs), options.custom_ops, as_sequence(module_ops))
         staging.protected += weight_files(graph)
-        as_read = graph.copy() if verify else graph
+        as_read = graph.copy() if verify or html else graph
         results = lower_all(graph, targets, options, user_rules)
         source.require_examples_covered(graph)
         saved = [result.lowered.save(staging.folder, stem, progress) for result in results]
         checks = (
-            checker.check_all(as_read, user_rules, results, saved, layer_errors)
+            checker.check_all(as_read, user_rules, results, saved, layer_errors or html)
             if checker
             else [{"status": "skipped"} for _ in targets]
         )
@@ -98,9 +100,12 @@ def convert(
             result.target: describe_target(result.lowered, files, precision, report) | {"check": check}
             for result, files, check in zip(results, saved, checks)
         }
-        published = _publish(staging, saved, report, stem) if keep or not failures else []
+        pages = [_write_page(staging.folder, stem, bool(failures) and not keep, report, as_read, user_rules)] if html else []
+        published = _publish(staging, [*saved, pages], report, stem) if keep or not failures else staging.publish(pages)
     if failures:
         ending = f"Kept as {', '.join(map(str, published))}." if keep else "Nothing was written; --keep keeps it."
+        if html and not keep:
+            ending = f"Only {published[0]} was written; --keep keeps the model too."
         raise VerificationError("\n".join([*failures, ending]), report)
     for warning in report["warnings"]:
         warnings.warn(warning, stacklevel=2)
@@ -111,6 +116,15 @@ def _publish(staging: Staging, saved: Sequence[Sequence[Path]], report: dict[str
     path = staging.folder / f"{stem}.report.json"
     path.write_text(as_json(report), encoding="utf-8")
     return staging.publish([*(file for files in saved for file in files), path])
+
+
+def _write_page(folder: Path, stem: str, failed: bool, *content: Any) -> Path:
+    """A failure is when the page is most use, so it is written then too, under a name that replaces no good one."""
+    from netferry.api.page import page
+
+    path = folder / f"{stem}{'.failed' * failed}.report.html"
+    path.write_text(page(*content), encoding="utf-8")
+    return path
 
 
 def _targets(to: str | Sequence[str]) -> list[str]:

@@ -19,7 +19,7 @@ from netferry.ir.sizes import Symbol
 class Source:
     """A model and its example inputs. `path` is None for a live module, and `module` is None for a file."""
 
-    def __init__(self, model: Any, inputs: Any = None, inputs2: Any = None) -> None:
+    def __init__(self, model: Any, inputs: Any = None, inputs2: Any = None, weights: Any = None) -> None:
         self.path: Path | None = None
         self.module: Any = None
         self.warnings: list[str] = []
@@ -28,10 +28,15 @@ class Source:
             self.framework, self.path = readers.detect(Path(model))
         elif any(kind.__module__.startswith("torch.") for kind in type(model).__mro__) and callable(model):
             self.framework, self.module = "pytorch", model
+            if any("bfloat16" in str(weight.dtype) for weight in getattr(model, "parameters", list)()):
+                raise InputError("the module has bfloat16 weights, which no target computes in. Pass module.float().")
         else:
             raise InputError(
                 f"the model is a {type(model).__name__}. Give the path of a model file, or a torch.nn.Module."
             )
+        if weights is not None and self.framework != "paddle":
+            raise InputError(f"--weights is for Paddle models, and this one is {self.framework}'s. Drop it.")
+        self._reader_options = {} if weights is None else {"params": Path(weights)}
         first, second = parse_specs(inputs), parse_specs(inputs2)
         self.examples = [specs for specs in (first, second) if specs]
         if second and not first:
@@ -72,7 +77,7 @@ class Source:
         if self.path is None:
             graph = readers.reader("pytorch").read_module(self.module, request)
         else:
-            graph = readers.reader(self.framework).read(self.path, request)
+            graph = readers.reader(self.framework).read(self.path, request, **self._reader_options)
         if outputs:
             shaping.cut(graph, outputs)
             self.is_cut = True

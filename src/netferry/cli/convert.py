@@ -29,6 +29,7 @@ def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("--to", metavar="ncnn|onnx|pnnx[,...]", multiple=True, default=["ncnn"], help="Default: ncnn.")
 @click.option("-o", "--out", metavar="DIR", type=options.PATH, help="The output folder. Default: beside the model.")
 @click.option("--name", metavar="STEM", help="What the files are called. Default: as the model.")
+@click.option("--weights", metavar="FILE", type=options.PATH, help="Paddle's weights. Default: beside the model.")
 @options.inputs
 @options.inputs2
 @options.outputs
@@ -58,6 +59,7 @@ def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @options.expect
 @click.option("--keep", is_flag=True, help="Keep a result that fails its check, as NAME.failed.*.")
 @click.option("--layer-errors", is_flag=True, help="Put every layer's error in the report, even after a pass.")
+@click.option("--html", is_flag=True, help="Also write the report as a page, NAME.report.html.")
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Convert MODEL, and check the result in its runtime."""
@@ -66,3 +68,5 @@ def command(as_json: bool, **arguments: Any) -> None:
     with display.progress_bar() as progress:
         result = convert(progress=progress, **arguments)
     display.show_report(result.report, as_json, result.files[0].parent)
+    if arguments["html"] and not as_json:
+        display.say(f"page: {result.files[-2]}")

@@ -53,8 +53,7 @@ def _torch_inputs(module: Any, inputs: Arrays) -> list[Any]:
 
     weight = next(itertools.chain(module.parameters(), module.buffers()), torch.zeros(()))
     # The copy keeps a module that writes to its input from changing the example.
-    tensors = [torch.from_numpy(np.array(array)).to(weight.device) for array in inputs]
-    return [x.bfloat16() if weight.dtype == torch.bfloat16 and x.is_floating_point() else x for x in tensors]
+    return [torch.from_numpy(np.array(array)).to(weight.device) for array in inputs]
 
 
 def _flattened(result: Any) -> list[np.ndarray]:

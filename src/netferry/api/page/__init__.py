@@ -1,0 +1,61 @@
+"""The report as one HTML page that needs no network. Its data is JSON, and its script sets only text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+from netferry import rewrite
+from netferry.api.page.snippets import snippets
+from netferry.ir import Graph, Origin, Value
+
+_LONGEST_ATTRIBUTE = 80
+
+
+def page(report: dict[str, Any], as_read: Graph, user_rules: Sequence[rewrite.Rule] = ()) -> str:
+    graph = as_read.copy()
+    rewrite.simplify(graph, user_rules)
+    if set(report["targets"]) != {"pnnx"}:
+        rewrite.fuse(graph)
+    data = {
+        "report": report,
+        "nodes": _nodes(graph),
+        "opsRead": len(as_read),
+        "snippets": {target: snippets(target, entry, report["dynamic_sizes"]) for target, entry in report["targets"].items()},
+    }
+    # No "<" is left, so no name can close the script element or open a comment in it.
+    payload = json.dumps(data, default=str, separators=(",", ":")).replace("<", "\\u003c")
+    frame, style, script = (
+        resources.files(__name__).joinpath(name).read_text(encoding="utf-8") for name in ("page.html", "page.css", "page.js")
+    )
+    return frame.replace("/*STYLE*/", style).replace("/*SCRIPT*/", script).replace("/*DATA*/", payload)
+
+
+def _nodes(graph: Graph) -> list[dict[str, Any]]:
+    """The inputs, the ops and the outputs in order, each with the places in this list of what it reads."""
+    places: dict[Value, int] = {value: index for index, value in enumerate(graph.inputs)}
+    nodes = [_entry("input", value.name, [value], []) for value in graph.inputs]
+    for node in graph:
+        entry = _entry(node.op.name, node.origin.path, node.outputs, [places[x] for x in node.inputs if x in places])
+        entry |= {
+            "modules": [module for module in node.origin.modules if module[0]],
+            "source": _source(node.origin),
+            "fused": [_source(origin) for origin in node.fused if origin.op],
+            "weights": [f"{x.name} {x.type}".strip() for x in node.inputs if x is not None and x.const is not None],
+            "attrs": {k: str(v)[:_LONGEST_ATTRIBUTE] for k, v in node.attrs.items() if not isinstance(v, Graph | None)},
+        }
+        places.update(dict.fromkeys(node.outputs, len(nodes)))
+        nodes.append(entry)
+    for name, value in zip(graph.output_names, graph.outputs):
+        nodes.append(_entry("output", name, [value], [places[value]] if value in places else []))
+    return nodes
+
+
+def _entry(op: str, name: str, values: Sequence[Value], reads: list[int]) -> dict[str, Any]:
+    return {"op": op, "name": name, "types": [str(value.type) for value in values], "reads": reads, "modules": []}
+
+
+def _source(origin: Origin) -> dict[str, str]:
+    return {"op": origin.op, "module": origin.path, "class": origin.module_class, "location": origin.location}
