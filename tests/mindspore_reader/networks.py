@@ -30,6 +30,13 @@ def more_in_place(x, y, positive):
     return z
 
 
+def accumulate(x):
+    total = ops.zeros((3, 4))
+    total += x
+    total += ops.tanh(x)
+    return total + ops.zeros((3, 4))
+
+
 def write_to_view(x, y):
     z = x * 2
     z.view(-1).add_(y.view(-1))

@@ -22,6 +22,7 @@ REFUSALS = {
     "refused_slice_masks": "StridedSlice .*ellipsis_mask or a new_axis_mask",
     "refused_state": r"AssignAdd at layer0 \(Counter\): it changes a tensor in place",
     "refused_training_batch_norm": r"BatchNorm .*set_train\(False\)",
+    "refused_training_dropout": r"Dropout.*set_train\(False\)",
     "refused_unknown_primitives": "(?s)Lgamma .*Digamma ",
     "refused_write_to_view": "changed in place through a view",
 }

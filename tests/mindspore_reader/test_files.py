@@ -97,7 +97,7 @@ def test_a_result_that_differs_from_the_stored_type_is_refused(network):
     with edited(network) as model:
         pool = next(node for node in model.graph.node if "MaxPool" in node.op_type)
         pool.attribute[0].tensors[0].dims[2] += 1
-    with pytest.raises(UnsupportedError, match=r"float32\[1, 6, 4, 5\], but the file stores float32\[1, 6, 5, 5\]"):
+    with pytest.raises(UnsupportedError, match=r"float32\[1, 6, 5, 6\], but the file stores float32\[1, 6, 6, 6\]"):
         runtime.lowered(read(network), "onnx")
 
 

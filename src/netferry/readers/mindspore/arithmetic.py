@@ -102,6 +102,16 @@ _fill(
     lambda op: lambda b, x, y, alpha=1: _binary(b, op, x, y if alpha == 1 else _binary(b, "mul", y, alpha)),
 )
 
+
+@imports("ClampScalar ClampTensor")
+def _clamp(b: Reading, x: Value, min: Any = None, max: Any = None) -> Value:
+    x = b.typed(x)
+    if x.dtype.kind == "f" and all(bound is None or isinstance(bound, (int, float)) for bound in (min, max)):
+        return b.clip(x, -math.inf if min is None else min, math.inf if max is None else max)
+    x = x if min is None else b.maximum(x, b.typed(min))
+    return x if max is None else b.minimum(x, b.typed(max))
+
+
 IMPORTERS.update(
     AddN=lambda b, parts: functools.reduce(b.add, parts),
     CeLU=lambda b, x, alpha=1.0: b.celu(x, number(alpha)),
@@ -155,15 +165,6 @@ def _rounded_division(b: Reading, x: Any, y: Any, rounding_mode: Any = None) -> 
 def _division_or_zero(b: Reading, x: Any, y: Any) -> Value:
     by_zero = b.eq(b.typed(y), 0)
     return b.where(by_zero, 0, _binary(b, "div", x, b.where(by_zero, 1, b.typed(y))))
-
-
-@imports("ClampScalar ClampTensor")
-def _clamp(b: Reading, x: Value, min: Any = None, max: Any = None) -> Value:
-    x = b.typed(x)
-    if x.dtype.kind == "f" and all(bound is None or isinstance(bound, (int, float)) for bound in (min, max)):
-        return b.clip(x, -math.inf if min is None else min, math.inf if max is None else max)
-    x = x if min is None else b.maximum(x, b.typed(min))
-    return x if max is None else b.minimum(x, b.typed(max))
 
 
 @imports("MaskedFill MaskedFillScalar")

@@ -82,6 +82,7 @@ class Program:
         self._loop_heads: set[str] = set()
         self._open_loops: list[str] = []
         self._steps = 0
+        self._first_uses: dict[str, Any] = {}
         # A constant is stored once, in whichever graph came first.
         self._constants = {
             node.output[0]: node.attribute[0]
@@ -134,7 +135,11 @@ class Program:
         if name in scope:
             return scope[name]
         if name in self._constants:
-            return self._constant(self.file.value(self._constants[name]))
+            if name not in self._first_uses:
+                self._first_uses[name] = self._constant(self.file.value(self._constants[name]))
+            # Equal constants may share one name, so after a write in place it is unknown what the name stands for.
+            first = self._first_uses[name]
+            return Cell(first.value, self.b.graph, first.group) if isinstance(first, Cell) else first
         if name in self.file.functions:
             return _Closure(self.file.functions[name], scope)
         raise damaged(f"the value {text(name)!r} is used but never defined")
@@ -201,7 +206,7 @@ class Program:
             return inputs[0] if isinstance(inputs[0], Unreadable) else inputs[0][index_of(inputs[1])]
         if name == "Load":
             # What was loaded stays as it is when the tensor is later written to.
-            return Cell(inputs[0].value, self.b.graph) if isinstance(inputs[0], Cell) else inputs[0]
+            return Cell(inputs[0].value, None) if isinstance(inputs[0], Cell) else inputs[0]
         if name == "Partial":
             return inputs[0]._replace(bound=(*inputs[0].bound, *inputs[1:]))
         if name == "Switch":

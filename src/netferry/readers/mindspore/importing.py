@@ -29,6 +29,7 @@ IN_PLACE = {
     "InplaceDivs": "Divs",
     "InplaceReLU": "ReLU",
 }
+TRAINING = "it is in training mode; call net.set_train(False) before exporting"
 # Function primitives give these as numbers, and classic ones as words.
 _CHANNELS_FIRST = (0, 14, "NCHW", "NCDHW")
 _PAD_MODES = {0: "pad", 1: "same", 2: "valid", "calculated": "pad", "pad": "pad", "same": "same", "valid": "valid"}

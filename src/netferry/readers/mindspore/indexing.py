@@ -18,7 +18,6 @@ IMPORTERS.update(
     GatherNd=lambda b, x, indices: b.gather_nd(x, indices),
     IndexSelect=lambda b, x, dim, index: b.take(x, b.flatten(index), number(dim)),
     NonZero=lambda b, x: b.nonzero(b.cast(x, bool)),
-    ScatterAddExt=lambda b, x, dim, index, src: _scatter(b, x, dim, index, src, "add"),
     ScatterNd=lambda b, indices, updates, shape: b.scatter_nd(
         b.full(b.dims(shape), 0, b.dtype), indices, updates, "add"
     ),
@@ -133,3 +132,8 @@ def _scatter(b: Reading, x: Value, dim: Any, index: Value, src: Any, reduce: Any
 @imports("TensorScatterElements")
 def _scatter_elements(b: Reading, x: Value, indices: Value, updates: Value, axis: int = 0, reduction: Any = 0) -> Value:
     return _scatter(b, x, axis, indices, updates, reduction)
+
+
+@imports("ScatterAddExt")
+def _scatter_add(b: Reading, x: Value, dim: Any, index: Value, src: Value) -> Value:
+    return _scatter(b, x, dim, index, src, "add")

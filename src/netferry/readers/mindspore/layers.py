@@ -13,10 +13,18 @@ from netferry.ir import Size, Value, facts
 from netferry.ir.ratio import Ratio
 from netferry.ops.compose import matrices
 from netferry.ops.compose.einsum import einsum
-from netferry.readers.mindspore.importing import IMPORTERS, Reading, channels_first, choice, imports, ints, number
+from netferry.readers.mindspore.importing import (
+    IMPORTERS,
+    TRAINING,
+    Reading,
+    channels_first,
+    choice,
+    imports,
+    ints,
+    number,
+)
 
 _CUBIC_TABLE, _MOST_CUBIC_WEIGHTS = 1024, 1 << 28
-_TRAINING = "it is in training mode; call net.set_train(False) before exporting"
 
 
 @imports("MatMul BatchMatMul MatMulExt BatchMatMulExt Mm")
@@ -71,7 +79,7 @@ def _batch_norm(
 ) -> Value:
     channels_first(format)
     if is_training:
-        raise Decline(_TRAINING)
+        raise Decline(TRAINING)
     return b.batch_norm(x, *(v and b.cast(v, x.dtype) for v in (mean, variance, weight, bias)), number(epsilon))
 
 

@@ -11,7 +11,7 @@ from netferry.errors import Decline, Gap
 from netferry.ir import Graph, Origin, Tensor, Type, Value, sizes
 from netferry.ops import known
 from netferry.ops.bindings import bound_op, import_bound, plugin_skeleton
-from netferry.readers.mindspore.importing import IMPORTERS, IN_PLACE, Reading, apply
+from netferry.readers.mindspore.importing import IMPORTERS, IN_PLACE, TRAINING, Reading, apply
 from netferry.readers.mindspore.model_file import ORDER, Stored, Unreadable, damaged
 
 # Besides those named ...View, these may return their input's own memory.
@@ -24,7 +24,7 @@ _OVERWRITTEN = Unreadable("it reads a tensor that was changed in place through a
 
 
 class Cell:
-    """The memory of one tensor. `body` is the graph that made it, or None for a weight; `group` has its views too."""
+    """The memory of one tensor. `body` made it, and is None if it is read-only. `group` has its views too."""
 
     __slots__ = ("body", "group", "value")
 
@@ -65,6 +65,8 @@ def read_primitive(b: Reading, name: str, inputs: Sequence[Any], settings: Mappi
             results = import_bound(b, op, contents(tuple(arguments)), named)
             return in_cells(_checked(b, results if isinstance(b.stored, list) else results[0], b.stored), b.graph)
         importer = IMPORTERS.get(IN_PLACE.get(name, name))
+        if importer is None and name.startswith("Dropout"):
+            raise Decline(TRAINING)
         if importer is None:
             remedy = _skeleton(b, name, arguments, settings)
             raise Decline("netferry does not know this primitive")
