@@ -112,7 +112,6 @@ class ArgMax(Op):
         if x.dtype.kind == "f":
             # NaN wins. It is never beaten, and fails this comparison, as otherwise only the lowest numbers do.
             standing = b.add(b.mul(standing, 2), b.cast(b.gt(x, float(np.finfo(x.dtype).min)), INDEX))
-            standing = b.sub(standing, b.reduce_min(standing, [a.axis], True))
         best = b.reduce_min(b.add(b.mul(standing, size), b.positions(x.shape, a.axis)), [a.axis], a.keepdims)
         return b.sub(best, b.mul(b.cast(b.gt(best, size - 1), INDEX), size)) if x.dtype.kind == "f" else best
 
