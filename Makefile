@@ -4,7 +4,7 @@ PLAIN := .venv
 FULL := .venv-test
 OUT ?= build/demo
 
-.PHONY: demo test lint zoo conformance bench
+.PHONY: demo test test-browser lint zoo conformance bench
 
 $(PLAIN)/ready: pyproject.toml
 	$(PYTHON) -m venv $(PLAIN)
@@ -24,6 +24,9 @@ demo: $(PLAIN)/ready
 test: $(FULL)/ready
 	$(FULL)/bin/python -m compileall -q src
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(FULL)/bin/pytest -q -n auto --dist loadfile
+
+test-browser: $(FULL)/ready
+	$(FULL)/bin/pytest -q -m browser tests/page
 
 lint: $(FULL)/ready
 	$(FULL)/bin/ruff check .

@@ -100,7 +100,11 @@ def convert(
             result.target: describe_target(result.lowered, files, precision, report) | {"check": check}
             for result, files, check in zip(results, saved, checks)
         }
-        pages = [_write_page(staging.folder, stem, bool(failures) and not keep, report, as_read, user_rules)] if html else []
+        pages = (
+            [_write_page(staging.folder, stem, bool(failures) and not keep, report, as_read, user_rules)]
+            if html
+            else []
+        )
         published = _publish(staging, [*saved, pages], report, stem) if keep or not failures else staging.publish(pages)
     if failures:
         ending = f"Kept as {', '.join(map(str, published))}." if keep else "Nothing was written; --keep keeps it."

@@ -52,7 +52,9 @@ def command(model_dir: str, model_filename: str, params_filename: str, save_file
     if given["output_names"]:
         raise InputError("--output_names is not supported. To choose outputs, use `netferry convert --output NAME`.")
     shapes = given["input_shape_dict"]
-    if not all(isinstance(shape, list | tuple) and all(type(n) is int for n in shape) for shape in (shapes or {}).values()):
+    if not all(
+        isinstance(shape, list | tuple) and all(type(n) is int for n in shape) for shape in (shapes or {}).values()
+    ):
         raise InputError("--input_shape_dict must map names to lists of sizes, as {'x': [1, 3, -1, -1]} does.")
     result = _run(
         Path(model_dir, model_filename),

@@ -17,9 +17,9 @@ def outline_modules(graph: Graph, class_names: Iterable[str]) -> None:
     """A name is a class's, with as much of its module path as wanted. Of nested modules the outermost is kept."""
     prune(graph)
     wanted = list(class_names)
-    present = {name for node in _nodes(graph) for path, name in node.origin.modules if path and name}
+    present = _classes(graph)
     labels = {name: label for name in present for label in wanted if _names_class(label, name)}
-    if missing := [label for label in wanted if not any(_names_class(label, name) for name in present)]:
+    if missing := uncalled_classes(graph, wanted):
         shown = sorted(set(map(_plain, present)))
         known = ", ".join(shown[:_CLASSES_SHOWN]) + ", ..." * (len(shown) > _CLASSES_SHOWN)
         remedy = f"Choose among its classes: {known}." if shown else "Its file records no modules, so drop the option."
@@ -33,6 +33,15 @@ def outline_modules(graph: Graph, class_names: Iterable[str]) -> None:
         return None
 
     outline(graph, group_of)
+
+
+def uncalled_classes(graph: Graph, class_names: Iterable[str]) -> list[str]:
+    present = _classes(graph)
+    return [label for label in class_names if not any(_names_class(label, name) for name in present)]
+
+
+def _classes(graph: Graph) -> set[str]:
+    return {name for node in _nodes(graph) for path, name in node.origin.modules if path and name}
 
 
 def _plain(class_name: str) -> str:

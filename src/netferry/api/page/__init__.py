@@ -23,12 +23,15 @@ def page(report: dict[str, Any], as_read: Graph, user_rules: Sequence[rewrite.Ru
         "report": report,
         "nodes": _nodes(graph),
         "opsRead": len(as_read),
-        "snippets": {target: snippets(target, entry, report["dynamic_sizes"]) for target, entry in report["targets"].items()},
+        "snippets": {
+            target: snippets(target, entry, report["dynamic_sizes"]) for target, entry in report["targets"].items()
+        },
     }
     # No "<" is left, so no name can close the script element or open a comment in it.
     payload = json.dumps(data, default=str, separators=(",", ":")).replace("<", "\\u003c")
     frame, style, script = (
-        resources.files(__name__).joinpath(name).read_text(encoding="utf-8") for name in ("page.html", "page.css", "page.js")
+        resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+        for name in ("page.html", "page.css", "page.js")
     )
     return frame.replace("/*STYLE*/", style).replace("/*SCRIPT*/", script).replace("/*DATA*/", payload)
 

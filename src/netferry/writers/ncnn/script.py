@@ -14,7 +14,8 @@ from pathlib import Path
 import ncnn
 import numpy as np
 
-PARAM, BIN = {param}, {bin}
+PARAM = {param}
+BIN = {bin}
 # ncnn holds integers as float32, which is exact up to here.
 EXACT = 2**24
 _net = None
