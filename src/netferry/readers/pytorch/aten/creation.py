@@ -95,7 +95,7 @@ def arange_to(b: Builder, end: Operand, *, dtype: int | None = None) -> Value:
 
 @imports("arange")
 def arange(b: Builder, start: Operand, end: Operand, step: Operand = 1, *, dtype: int | None = None) -> Value:
-    ends = [item(b, n) if isinstance(n, Value) else n for n in (start, end, step)]
+    ends: list[Any] = [item(b, n) if isinstance(n, Value) else n for n in (start, end, step)]
     natural = LONG if all(isinstance(n, (int, Sym)) for n in ends) else FLOAT
     result = dtype_of(dtype, natural)
     if any(isinstance(n, Value) for n in ends):

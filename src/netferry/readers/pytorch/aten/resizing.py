@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -155,21 +155,23 @@ def _smooth_3d(
     return _resize(b, how, self, output_size, [scales_d, scales_h, scales_w], align_corners)
 
 
-for _count, _by_axis in enumerate((_nearest_1d, _nearest_2d, _nearest_3d), 1):
+_NEAREST_KERNELS: tuple[Callable[..., Value], ...] = (_nearest_1d, _nearest_2d, _nearest_3d)
+for _count, _by_axis in enumerate(_NEAREST_KERNELS, 1):
     for _name, _how in (
         (f"upsample_nearest{_count}d", _NEAREST),
         (f"_upsample_nearest_exact{_count}d", _NEAREST_EXACT),
     ):
         register(_name, _nearest, _how)
         register(_name, _by_axis, _how)
-for _name, _overload, _mode in (
+_SMOOTH_KERNELS: tuple[tuple[str, Callable[..., Value], dict[str, Any]], ...] = (
     ("upsample_linear1d", _smooth_1d, {"mode": "linear"}),
     ("upsample_bilinear2d", _smooth_2d, {"mode": "linear"}),
     ("upsample_trilinear3d", _smooth_3d, {"mode": "linear"}),
     ("upsample_bicubic2d", _smooth_2d, {"mode": "cubic"}),
     ("_upsample_bilinear2d_aa", _smooth_2d, {"mode": "linear", **_SMOOTHED}),
     ("_upsample_bicubic2d_aa", _smooth_2d, {"mode": "cubic", **_SMOOTHED}),
-):
+)
+for _name, _overload, _mode in _SMOOTH_KERNELS:
     register(_name, _smooth, _mode)
     register(_name, _overload, _mode)
 

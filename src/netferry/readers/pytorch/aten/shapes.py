@@ -91,7 +91,7 @@ def ravel(b: Builder, self: Value) -> Value:
 
 @imports("unflatten")
 def unflatten(b: Builder, self: Value, dim: int, sizes: Sizes) -> Value:
-    rest = math.prod(n for n in sizes if n != -1)  # type: ignore[misc]
+    rest = math.prod(n for n in sizes if n != -1)
     return b.unflatten(self, dim, [self.shape[dim] // rest if n == -1 else n for n in sizes])
 
 

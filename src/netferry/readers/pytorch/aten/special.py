@@ -213,6 +213,6 @@ def _polygamma(b: Builder, n: int, self: Value) -> Value:
     derivative = np.polynomial.Polynomial([0, 1])
     for _ in range(n):
         derivative = derivative.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
-    poles = _polynomial(b, b.div(b.cos(angle), b.sin(angle)), (math.pi * derivative.coef).tolist())
+    poles = _polynomial(b, b.div(b.cos(angle), b.sin(angle)), [math.pi * float(n) for n in derivative.coef])
     poles = b.where(b.eq(angle, 0), (-1) ** n * math.inf, poles)
     return b.where(negative, b.neg(b.add(y, poles)), scaled(b, y, (-1) ** (n + 1)))
