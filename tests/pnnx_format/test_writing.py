@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import netferry
+from netferry import plugin, plugin_loading
 from netferry.errors import InputError, UnsupportedError
 from netferry.formats import pnnx
 from netferry.ir import Origin, facts
@@ -189,3 +190,24 @@ def test_run_refuses_other_sizes(tmp_path):
 def test_dtype_that_pnnx_lacks(tmp_path):
     with pytest.raises(UnsupportedError, match="PNNX has no uint32"):
         write(op_cases.built(lambda b: b.add(b.x(3, dtype="uint32"), 1))[0], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("lowering", "type"),
+    [
+        (lambda t, a, x: t.function("F.softshrink", input=x, lambd=a.width), "F.softshrink"),
+        (lambda t, a, x: t.module("nn.Softshrink", [x], lambd=a.width), "nn.Softshrink"),
+    ],
+)
+def test_lowering_of_a_plugin(tmp_path, lowering, type):
+    class Shrink(plugin.Op):
+        name, attrs, lowerings = "shrink", {"width": plugin.Float()}, {"pnnx": lowering}
+
+        def decompose(self, b, a, x):
+            return b.sub(x, b.clip(x, -a.width, a.width))
+
+    with plugin_loading.loaded([Shrink]):
+        graph, inputs = op_cases.built(lambda b: b.shrink(b.x(3, 5), 0.7))
+        param, _, script = write(graph, tmp_path)
+        assert operator_types(param)[1:-1] == [type]
+        assert_close(load_script(script)["run"](*inputs), evaluate(graph, inputs))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from netferry.ir import Attrs, Value
+from netferry.ir import Attrs, Value, sizes
 from netferry.ops import OPS
 from netferry.ops.attributes import REQUIRED
 from netferry.ops.bindings import bound_op
@@ -97,24 +97,19 @@ def _adaptive(rank: int, kind: str) -> list[View]:
 
 def _interpolate(a: Attrs, x: Value) -> Any:
     mode = _MODES.get((a.mode, a.coordinates, a.rounding))
-    if a.mode != "nearest" and a.coordinates != "asymmetric" and not a.antialias and a.cubic_a == -0.75 and x.rank <= 5:
+    usual = a.antialias == a.exclude_outside and (a.mode == "linear" or a.cubic_a == (-0.5 if a.antialias else -0.75))
+    if a.mode != "nearest" and a.coordinates != "asymmetric" and usual and x.rank <= 5:
         mode = ("", "bi", "tri")[x.rank - 3] + a.mode
-    factors = a.scales or tuple(
-        new // old if new // old * old == new else None for new, old in zip(a.size, x.shape[2:])
-    )
-    return mode and {
-        "size": a.size,
-        "scale_factor": factors,
-        "mode": mode,
-        "align_corners": a.coordinates == "align_corners",
-    }
+    factors = a.scales or tuple(sizes.exact_quotient(new, old) for new, old in zip(a.size, x.shape[2:]))
+    how = {"mode": mode, "align_corners": a.coordinates == "align_corners", "antialias": a.antialias}
+    return mode and {"size": a.size, "scale_factor": factors, **how}
 
 
 def _pad(a: Attrs, x: Value) -> Any:
     amounts = [amount for pair in zip(a.before[::-1], a.after[::-1]) for amount in pair]
     while amounts[-2:] == [0, 0]:
         del amounts[-2:]
-    return {"pad": amounts, "mode": a.mode, "value": a.value}
+    return {"pad": amounts, "mode": a.mode, "value": a.value if a.mode == "constant" else 0}
 
 
 def _swap(a: Attrs, x: Value) -> Any:
@@ -140,6 +135,10 @@ def _group_norm(a: Attrs, x: Value, weight: Value | None, bias: Value | None) ->
 
 def _linear(a: Attrs, x: Value, w: Value, bias: Value | None) -> Any:
     return {"in_features": w.shape[1], "out_features": w.shape[0], "bias": bias is not None}
+
+
+def _attention(a: Attrs, q: Value, k: Value, *others: Any) -> Any:
+    return {"is_causal": a.causal, "scale": a.scale, "dropout_p": 0.0, "enable_gqa": q.shape[-3] != k.shape[-3]}
 
 
 _EPS = {"eps": 1e-5}
@@ -170,13 +169,15 @@ _SINGLE: dict[str, View] = {
     "F.layer_norm": View("layer_norm", _WEIGHTED, _norm, _EPS),
     "F.rms_norm": View("rms_norm", _WEIGHTED[:2], _norm),
     "F.group_norm": View("group_norm", _WEIGHTED, _group_norm, _EPS),
-    "F.interpolate": View("resize", params=_interpolate, defaults={"mode": "nearest", "align_corners": False}),
+    "F.interpolate": View(
+        "resize", params=_interpolate, defaults={"mode": "nearest", "align_corners": False, "antialias": False}
+    ),
     "F.pad": View("pad", params=_pad, defaults={"mode": "constant", "value": 0}),
     "F.pixel_shuffle": _renamed("pixel_shuffle", upscale_factor="factor"),
     "F.pixel_unshuffle": _renamed("pixel_unshuffle", downscale_factor="factor"),
     "F.channel_shuffle": _renamed("channel_shuffle", groups="groups"),
-    "F.scaled_dot_product_attention": _renamed(
-        "attention", ("query", "key", "value", "attn_mask"), {"is_causal": False}, is_causal="causal", scale="scale"
+    "F.scaled_dot_product_attention": View(
+        "attention", ("query", "key", "value", "attn_mask"), _attention, {"is_causal": False, "enable_gqa": False}
     ),
     "Tensor.reshape": _renamed("reshape", shape="shape"),
     "Tensor.permute": _renamed("transpose", dims="perm"),

@@ -47,7 +47,7 @@ class PnnxModel:
         self.details: dict[str, Any] = {"layers": self._param.count("\n") - 2}
         self.notes: list[str] = []
         if options.precision != "fp32":
-            self.notes.append("PNNX files keep the source's dtypes; for fp16, call .half() on the PyTorch module.")
+            self.notes.append("PNNX files keep the source's dtypes: --precision applies only to ncnn and ONNX.")
         self.unverifiable = self._lowerer.unverifiable
 
     def probes(self) -> list[Probe]:
