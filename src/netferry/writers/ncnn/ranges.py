@@ -40,7 +40,7 @@ class Ranges:
         self._start = Range.NAN if tests else Range.FINITE
         self._known: dict[Value, Range] = dict.fromkeys((x for x in graph.inputs if x.dtype.kind == "f"), self._start)
         # An input that is masked or searched as it arrives may well mark missing data with NaN.
-        self._known |= {x: Range.NAN for x in self._known if any(node.op.name in _SELECTIONS for node in x.users)}
+        self._known |= {x: Range.NAN for x in self._known if _is_selected_from(x)}
 
     def __getitem__(self, value: Value) -> Range:
         pending = [value]
@@ -73,6 +73,11 @@ class Ranges:
             return max(worst, Range.INFINITE)
         keeps = name in _KEEPS_INFINITY or (name in ("add", "sub") and sum(self._known[x] > 0 for x in inputs) == 1)
         return worst if keeps or worst == Range.FINITE else Range.NAN
+
+
+def _is_selected_from(value: Value) -> bool:
+    names = [(node.op.name, node) for node in value.users]
+    return any(name in _SELECTIONS or (name == "abs" and _is_selected_from(node.output)) for name, node in names)
 
 
 def _is_total(node: Node) -> bool:
