@@ -62,6 +62,17 @@ def test_a_source_op_stays_one_node_that_still_runs(source_op, typed, dynamic, t
         assert_close(run_onnx(graph, inputs, custom_ops=custom, **options), expected, 1e-3)
 
 
+def test_adaptive_pooling_that_was_read_as_a_reduction_has_the_same_attributes(tmp_path):
+    def build(b):
+        b.origin = Origin("aten::adaptive_avg_pool2d")
+        return b.reduce_mean(image(b), [2, 3], True)
+
+    graph, custom = built(build)[0], {"adaptive_avg_pool2d": "com.example::AdaptivePool"}
+    outline_source_ops(graph, custom)
+    (node,) = written(graph, tmp_path, custom_ops=custom)[1].graph.node
+    assert attributes(node) == {"pooling_type": b"avg", "output_size": [1, 1]}
+
+
 def test_an_unknown_op_is_written_without_a_body(tmp_path):
     def build(b):
         b.origin = Origin("my::warp", settings={"strength": 0.5})

@@ -129,6 +129,17 @@ def test_too_low_an_opset_names_every_node_and_the_remedy():
     assert "pass --opset 18" in str(error.value)
 
 
+@pytest.mark.parametrize("opset", [7, 17])
+def test_extremes_give_nan_and_stay_one_node_after_a_layer(opset, tmp_path):
+    def extremes(b, x):
+        return [b.reduce_max(x, [1]), b.reduce_min(x, [0], True), b.argmax(x, 1), b.argmin(x, 0, True)]
+
+    graph, inputs = built(lambda b: extremes(b, b.given([[1, np.nan, 3], [np.inf, -2, np.nan], [0, 5, -np.inf]])))
+    assert_close(run_onnx(graph, inputs, opset=opset), run_reference(graph, inputs))
+    model = saved(built(lambda b: extremes(b, two_layers(b)))[0], tmp_path, opset=opset)[2]
+    assert op_types(model)[4:] == ["ReduceMax", "ReduceMin", "ArgMax", "ArgMin"]
+
+
 def test_an_unknown_op_is_the_only_gap_reported():
     def build(b):
         x = b.bitwise_or(b.x(5, dtype="int32"), 6)

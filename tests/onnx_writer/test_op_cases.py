@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from netferry.errors import InputError, UnsupportedError
+from netferry.ir import Graph
+from netferry.ops import Builder
 from netferry.writers.onnx import DEFAULT_OPSET, NEWEST_OPSET
 from tests.support.op_cases import CASES, other_inputs
 from tests.support.runtime import assert_close, run_onnx, run_reference
@@ -45,6 +47,29 @@ def test_ops_whose_spelling_changes_between_opsets(opset):
     for name in names.split():
         graph, inputs = CASES[name]()
         assert_close(run_onnx(graph, inputs, opset=opset), run_reference(graph, inputs))
+
+
+def between_transposes(graph, inputs, shift):
+    """The graph with the axes after the first rotated on the way in and out, as in a channels-last model."""
+
+    def rotation(rank, amount):
+        return [0, *np.roll(range(1, rank), amount).tolist()][:rank]
+
+    b, operands = Builder(Graph()), []
+    for value in graph.inputs:
+        outer = b.graph.add_input(value.name, value.dtype, [value.shape[i] for i in rotation(value.rank, -shift)])
+        turned = b.transpose(outer, rotation(value.rank, shift))
+        operands.append(b.add(turned, 0.25) if value.dtype.kind == "f" else turned)
+    for result in b.inline(graph, operands):
+        b.graph.add_output(b.transpose(result, rotation(result.rank, -shift)))
+    return b.graph, [x.transpose(rotation(x.ndim, -shift)).copy() for x in inputs]
+
+
+@pytest.mark.parametrize("shift", [1, -1])
+def test_onnxruntime_moves_no_transpose_through_an_op_that_cannot_take_it(shift):
+    for name in (name for name in STATIC if re.match("resize|pad|pool_max|reduce|pixel", name)):
+        graph, inputs = between_transposes(*CASES[name](), shift)
+        assert_close(run_onnx(graph, inputs), run_reference(graph, inputs))
 
 
 def test_half_precision_keeps_float32_at_the_ends():

@@ -96,6 +96,10 @@ def _bare(source_op: str) -> str:
 def _complete_settings(node: Node) -> None:
     """Adaptive pooling has the same two attributes, whatever its source calls them."""
     if node.op.name == "adaptive_pool":
-        derived = {"pooling_type": node.attrs.kind, "output_size": node.attrs.size}
-        given = {name: value for name, value in node.origin.settings.items() if value is not None}
-        node.origin.settings = derived | given
+        kind, size = node.attrs.kind, node.attrs.size
+    elif node.op.name in ("reduce_mean", "reduce_max") and "adaptive" in node.origin.op.lower():
+        kind, size = "max" if node.op.name == "reduce_max" else "avg", (1,) * len(node.attrs.axes)
+    else:
+        return
+    given = {name: value for name, value in node.origin.settings.items() if value is not None}
+    node.origin.settings = {"pooling_type": kind, "output_size": size} | given

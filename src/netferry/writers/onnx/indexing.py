@@ -23,6 +23,16 @@ def global_average(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     return t.reshape(t.value(t.onnx("GlobalAveragePool", x), (*x.shape[:2], 1, 1)), t.node.output.shape)
 
 
+@lowers("reduce_max", "reduce_min", "argmax", "argmin")
+def extreme_or_nan(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
+    """onnxruntime can pass over a NaN. That matters where NaN marks missing data, which is before any layer."""
+    if x.dtype.kind != "f" or t.follows_a_layer():
+        raise Decline("")
+    name, missing = t.node.op.name, t.cast(t.isnan(x), np.int32)
+    spoiled = t.gt(t.reduce_max(missing, a.get("axes") or [a.axis], a.keepdims), 0)
+    return t.where(spoiled, t.argmax(missing, **a) if "arg" in name else np.nan, getattr(t, name)(x, **a))
+
+
 @lowers("reduce_sum", "reduce_prod", "reduce_mean", "reduce_max", "reduce_min")
 def reduction(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     op_type = t.node.op.name.title().replace("_", "")
@@ -36,9 +46,6 @@ def reduction(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
 @lowers("argmax", "argmin")
 def best_place(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     op_type = "ArgMax" if t.node.op.name == "argmax" else "ArgMin"
-    if x.dtype.kind == "f" and t.opset >= 9:
-        # onnxruntime passes over NaN, which should win.
-        x = t.where(t.isnan(x), np.inf if op_type == "ArgMax" else -np.inf, x)
     return t.onnx(op_type, x, axis=a.axis, keepdims=a.keepdims, outputs=[np.int64])
 
 

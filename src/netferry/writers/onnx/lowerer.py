@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ lowers = Table()
 _RATHER_NARROWED = {"erf", "gt", "conv", "conv_transpose", "roi_align", "recurrent"}
 # These compute positions, or sums of squares, which fp16 cannot hold.
 _PRECISE = {"grid_sample", "deform_conv", "roi_align", "nms", "cumsum", "sizes", "iota"}
+_LAYERS = {"conv", "conv_transpose", "linear", "attention", "recurrent"}
 _PRECISE_IN_PARTS = {"layer_norm", "rms_norm", "lrn"}
 
 
@@ -174,6 +176,18 @@ class OnnxLowerer(Lowerer):
         """Each value of the graph that was given, in order, with the wire that holds it."""
         pairs = [pair for node, twin in self._twins for pair in zip(node.outputs, twin.outputs)]
         return [(value, self._wires[twin]) for value, twin in pairs if twin in self._wires]
+
+    def follows_a_layer(self) -> bool:
+        """Whether the node being lowered is a part of another, or takes data that a learned layer has mixed."""
+        return self.node is not self.before or self.node in self._after_layers
+
+    @functools.cached_property
+    def _after_layers(self) -> set[Node]:
+        found: dict[Node | None, Node] = {}
+        for node, twin in self._twins:
+            if node.op.name in _LAYERS or any(x is not None and x.producer in found for x in node.inputs):
+                found[node] = twin
+        return set(found.values())
 
     def _settled(self, value: Value, result: Any) -> Value:
         if isinstance(result, Value) and result.const is None:

@@ -11,9 +11,11 @@ from netferry.errors import Decline
 from netferry.ir import Attrs, Size, Value, facts, sizes
 from netferry.ops import windows
 from netferry.ops.resize import nearest_indices
+from netferry.writers.onnx.draft import Wire
 from netferry.writers.onnx.lowerer import OnnxLowerer, lowers
 
 _NEAREST_MODES = {"floor": "floor", "ceil": "ceil", "half_up": "round_prefer_ceil", "half_down": "round_prefer_floor"}
+_TRANSPOSE_BARRIERS = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Reshape", "Shape", "LayerNormalization"}
 # With a longer binary fraction as its scale, float32 rounding could change the size of a dynamic result.
 _LARGEST_DENOMINATOR = 64
 
@@ -147,6 +149,23 @@ def _picks_alike(t: OnnxLowerer, a: Attrs, size: Size, count: Size, given: float
     return ours is not None and np.array_equal(ours.array(), theirs) and not ((distance > 0) & (distance < 1e-4)).any()
 
 
+def _may_change_layout(wire: Wire, channels_last_works: bool) -> bool:
+    """onnxruntime moves a Transpose past the ops after it, Resize included, into layouts that it then cannot run."""
+    pending, seen = [(wire, channels_last_works)], set()
+    while pending:
+        wire, harmless = item = pending.pop()
+        step = wire.step
+        if step is None or item in seen or step.op_type in _TRANSPOSE_BARRIERS:
+            continue
+        seen.add(item)
+        if step.op_type == "Transpose":
+            if not harmless or tuple(step.attrs["perm"]) != (0, 3, 1, 2):
+                return True
+            harmless = False
+        pending += [(source, harmless) for source in step.inputs if source]
+    return False
+
+
 @lowers("resize")
 def resize(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     axes = list(zip(x.shape[2:], a.size, a.scales or [None] * len(a.size)))
@@ -156,8 +175,7 @@ def resize(t: OnnxLowerer, a: Attrs, x: Value) -> Any:
     else:
         shrinks = any(not facts.holds(count, ">=", size) or (given or 1) < 1 for size, count, given in axes)
         usable = x.rank in ((4,) if a.mode == "cubic" else (3, 4, 5)) and not (a.antialias and shrinks)
-        # onnxruntime moves a transpose past Resize, and then cannot shrink a channels-last image cubically.
-        usable &= not (a.mode == "cubic" and shrinks and x.made_by("transpose"))
+        usable = usable and not (x.rank == 4 and _may_change_layout(t.wire(x), a.mode == "linear"))
     if not usable or (a.scales and None in scales):
         raise Decline("")
     factors = None if None in scales else np.array([1, 1, *scales], np.float32)
