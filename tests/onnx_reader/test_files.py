@@ -144,6 +144,18 @@ def test_limits(tmp_path, model, what):
         read(model, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        one_node("ReverseSequence <batch_axis = 1099511627776> (x, n)", x=X, n=[1, 2, 3]),
+        parsed("g (float[1,1,2,2] x, float[1000000] s) => (float[?] y) { y = Resize (x, , s) }"),
+    ],
+)
+def test_absurd_settings_are_refused_before_any_work(tmp_path, model):
+    with pytest.raises(InputError, match="expected"):
+        read(model, tmp_path)
+
+
 def test_a_truncated_file(tmp_path):
     data = product().SerializeToString()
     for length in (0, 1, 30, len(data) // 2, len(data) - 1):

@@ -34,7 +34,7 @@ RUNNERS = {
 
 
 class Verdict(NamedTuple):
-    """ "right" meets the test's own tolerance, and "close" misses it by rounding alone. "refused" names the op and the
+    """The kind "right" meets the test's own tolerance, and "close" misses it by rounding alone. "refused" names the op and the
     reason. "broken" is any other error.
     """
 

@@ -95,13 +95,13 @@ def _compress(b: Builder, n: Call, x: Value, condition: Value) -> Value:
 def _one_hot(b: Builder, n: Call, indices: Value, depth: Value, values: Value) -> Value:
     axis, (count,) = b.axis(n.get("axis", -1), indices.rank + 1), n.sizes(depth, 1)
     hot = b.eq(b.unsqueeze(wrapped(b, indices, count), axis), b.align(b.iota(count), axis, indices.rank + 1))
-    off, on = b.unstack(values, 0)
+    off, on = b.unstack(b.reshape(values, [2]), 0)
     return b.where(hot, on, off)
 
 
 @imports("ReverseSequence")
 def _reverse_sequence(b: Builder, n: Call, x: Value, lengths: Value) -> Value:
-    time, lengths = n.get("time_axis", 0), b.align(lengths, n.get("batch_axis", 1), x.rank)
+    time, lengths = n.get("time_axis", 0), b.align(lengths, b.axis(n.get("batch_axis", 1), x.rank), x.rank)
     steps = b.positions(x.shape, time)
     places = b.where(b.lt(steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
     return b.gather_elements(x, b.expand(places, x.shape), time)

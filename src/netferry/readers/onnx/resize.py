@@ -9,6 +9,7 @@ import numpy as np
 from netferry.errors import Decline
 from netferry.ir import Attrs, Size, Value, facts, sizes
 from netferry.ops import Builder
+from netferry.ops.declaration import expect_shape
 from netferry.ops.resize import nearest_indices, weight_matrix
 from netferry.readers.onnx.elementwise import floating
 from netferry.readers.onnx.importer import Call, imports
@@ -60,6 +61,7 @@ def _resize(b: Builder, n: Call, x: Value, *operands: Any) -> Value:
         scale = pick(b.div(b.cast(counts, _SINGLE), own), [0])
         plan = {axis: _Axis(count, scale) for axis, count in zip(axes, n.sizes(b.add(b.mul(own, scale), 0.5), 1))}
     if a.coordinates == "tf_crop_and_resize":
+        expect_shape("roi", region, [2 * len(axes)])
         ends = b.unstack(b.cast(region, _SINGLE), 0)
         for axis, start, stop in zip(axes, ends, ends[len(axes) :]):
             plan[axis] = plan.get(axis, _Axis(x.shape[axis]))._replace(region=(start, stop))
@@ -68,6 +70,7 @@ def _resize(b: Builder, n: Call, x: Value, *operands: Any) -> Value:
 
 
 def _by_scales(b: Builder, n: Call, x: Value, axes: Any, scales: Any) -> dict[int, _Axis]:
+    expect_shape("scales", scales, [len(axes)])
     joined = scales.made_by("concat")
     factors = [factor for part in (joined.inputs if joined else [scales]) for factor in b.unstack(part, 0)]
     return {
@@ -157,10 +160,13 @@ def _positions(b: Builder, a: Attrs, size: Size, own: _Axis) -> tuple[Value, Val
         start, stop = (b.mul(end, size - 1) for end in own.region)
         spread = b.add(b.div(b.mul(index, b.sub(stop, start)), gaps), start)
         return b.where(b.gt(count, 1), spread, b.mul(b.add(start, stop), 0.5)), scale
+    if a.coordinates == "half_pixel_symmetric":
+        # onnxruntime computes this one in float64, which decides ties.
+        offset = b.mul(b.mul(length, 0.5), b.sub(1, b.div(count, b.mul(scale, length))))
+        index, offset, divisor = (b.cast(value, np.float64) for value in (index, offset, scale))
+        return b.cast(b.sub(b.add(b.div(b.add(index, 0.5), divisor), offset), 0.5), _SINGLE), scale
     centers = b.div(b.add(index, 0.5), scale)
     positions = centers if a.coordinates == "tf_half_pixel_for_nn" else b.sub(centers, 0.5)
-    if a.coordinates == "half_pixel_symmetric" and own.scale:
-        positions = b.add(positions, b.mul(b.sub(length, b.div(count, scale)), 0.5))
     return b.where(b.gt(count, 1), positions, 0) if a.coordinates == "pytorch_half_pixel" else positions, scale
 
 

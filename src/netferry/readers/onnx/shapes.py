@@ -119,7 +119,8 @@ def _transpose(b: Builder, n: Call, x: Value) -> Value:
 @imports("Concat")
 def _concat(b: Builder, n: Call, *parts: Value) -> Value:
     axis = n["axis"]
-    return b.concat([part for part in parts if part.shape != (0,) and part.shape[axis] != 0] or parts[:1], axis)
+    kept = [part for part in parts if part.shape != (0,) and part.shape[b.axis(axis, part.rank)] != 0]
+    return b.concat(kept or parts[:1], axis)
 
 
 @imports("Split")
