@@ -1,0 +1,1 @@
+"""A seeded, structure-aware mutation fuzzer for each of netferry's parsers."""
