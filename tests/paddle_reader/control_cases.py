@@ -65,6 +65,14 @@ def python_list(x, count):
     return paddle.stack(states, 1), paddle.concat(states, 1), states[-1]
 
 
+def python_total(x):
+    total = 0
+    for row in x:
+        assert row.abs().max() < 9
+        total = total + row
+    return total
+
+
 def _network():
     network = nn.Sequential(nn.Conv2D(3, 4, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.AdaptiveAvgPool2D(3), nn.Dropout())
     network.eval()
@@ -82,3 +90,5 @@ case("python_loop", lambda: python_loop, X, COUNT, traced=True)
 case("python_list", lambda: python_list, X, COUNT, traced=True)
 case("wrapped_cell", _wrapped_cell, floats(2, (3, 5), 4), traced=True)
 case("network", _network, floats((2, 1), 3, (9, 12), (10, 7)), traced=True)
+case("python_total", lambda: python_total, X, traced=True, only="pir")
+case("print", lambda x: paddle.static.Print(x, summarize=1) * 2, X)

@@ -290,3 +290,21 @@ def _recogniser(x):
 
 
 case("recogniser", _recogniser, floats(1, 3, 48, (16, 24)), only="pir")
+case(
+    "matrix_nms",
+    lambda boxes, scores: [
+        vision.matrix_nms(corners(boxes), scores, 0.3, 0.25, 6, 7, return_index=True),
+        vision.matrix_nms(corners(boxes), scores, 0.2, 0.1, -1, -1, True, 1.5, -1, False, return_index=True),
+    ],
+    *(positive(N, (12, 9), 4), positive(N, 3, (12, 9))),
+)
+case(
+    "resize_antialiased",
+    lambda x: [
+        F.interpolate(x, mode=mode, antialias=True, **target)
+        for mode in ("bilinear", "bicubic")
+        for target in ({"size": [3, 12]}, {"scale_factor": 0.6})
+    ],
+    floats(1, 2, 8, 11),
+    only="pir",
+)

@@ -94,3 +94,18 @@ old(
     ),
     *(positive(1, 12, 4), positive(1, 3, 12)),
 )
+
+
+def _quantised(x, scales):
+    results = []
+    for axis, rounding, scale in ((-1, 0, scales[:1]), (1, 1, scales)):
+        operands, attrs = (
+            {"Scale": scale, "ZeroPoint": paddle.zeros(scale.shape)},
+            {"quant_axis": axis, "bit_length": 6},
+        )
+        levels = raw("quantize_linear", {"X": x, **operands}, "Y", round_type=rounding, **attrs)
+        results.append(raw("dequantize_linear", {"X": levels, **operands}, "Y", **attrs))
+    return results
+
+
+old("old_quantisation", _quantised, IMAGE, floats(4, low=1, high=2))

@@ -35,6 +35,14 @@ case(
     floats(1, 2, 4, 5, 6),
 )
 case("pool_lp", lambda x: [F.lp_pool2d(x, p, 3, 2, 1, True) for p in (2, 3, np.inf)], positive(1, 2, 6, 7), only="pir")
+case(
+    "pool_fractional",
+    lambda x: (
+        [F.fractional_max_pool2d(x[0], (3, 4), k, 0.3) for k in (None, 2)] + [F.fractional_max_pool3d(x, 2, None, 0.8)]
+    ),
+    floats(1, 1, 3, 7, 11),
+    only="pir",
+)
 case("unpool2d", lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_mask=True), 2), floats(1, 2, 4, 6))
 case("unpool3d", lambda x: F.max_unpool3d(*F.max_pool3d(x, 2, return_mask=True), 2), floats(1, 2, 4, 2, 6))
 

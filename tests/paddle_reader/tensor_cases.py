@@ -201,3 +201,26 @@ case("baddbmm", lambda x, y: paddle.baddbmm(x @ y * 2, x, y, 0.5, 2.0), floats(2
 case("triangles", lambda x: [x.tril(1), x.triu(-1), x.diagonal(1, 2, 0), x.trace(-1, 1, 2)], floats(2, 3, 5))
 case("diagonals", lambda x: [paddle.diag(x, 1), paddle.diag(x[0], -1, 2), F.diag_embed(x, 1, 0, 2)], floats(3, 4))
 case("diagonal_scatter", lambda x, y: paddle.diagonal_scatter(x, y, 1), floats(3, 5), floats(3))
+case("inverse", lambda x: x @ paddle.inverse(paddle.assign(np.float32([[1, 2], [-3, 0.5]]))), floats(3, 2))
+case("mode", lambda i: [paddle.mode(i, 1), paddle.mode(i, 0, True)], ints(4, 7))
+case("histogram", lambda x: [paddle.histogram(x, 5), paddle.histogram(x, 4, -1, 1)], X)
+case("density", lambda x, w: paddle.histogram(x, 4, -1, 2, w, True), floats(20), positive(20), only="pir")
+case("reduce_as", lambda x, y: paddle.reduce_as(x, y), floats(2, 3, 4), floats(3, 1), only="pir")
+case("bins_meet_the_extremes", lambda x: paddle.linspace(x.min(), x.max(), 11)[-1] == x.max(), X)
+
+
+def _spectra(x):
+    z = paddle.fft.rfft2(x, norm="ortho")
+    w = paddle.complex(x, x * x)
+    results = [
+        paddle.as_real(paddle.fft.ifft(w.conj() * w.reshape([6, 3]).T * w)),
+        z.abs(),
+        z.real(),
+        z.imag(),
+    ]
+    return [*results, paddle.fft.irfft2(z), paddle.as_complex(x[:, :2]).angle()]
+
+
+case("spectra", _spectra, floats(3, 6))
+case("stft", lambda x: paddle.signal.stft(x, 8, 3).abs(), floats(2, (20, 31)))
+case("shard_index", lambda i: paddle.shard_index(i, 20, 3, 1), ints(12, 1, high=20))

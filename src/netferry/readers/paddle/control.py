@@ -9,6 +9,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Graph, Type, Value, sizes
+from netferry.ops.elementwise import Elementwise
 from netferry.readers.paddle.importers.arrays import TensorArray
 from netferry.readers.paddle.importers.table import Context
 from netferry.readers.paddle.program import Operation
@@ -96,10 +97,11 @@ def read_while(translator: Translator, b: Context, op: Operation, scope: Scope) 
                 if value is not None:
                     raise Decline("a value that the loop carries is not a tensor after the first iteration")
             elif value is None or (value.dtype, value.rank) != (end.dtype, end.rank):
-                if index in replaced or (value is not None and _is_read(value, end)):
+                if index in replaced or not _may_be_retyped(value, starts[index], end):
                     raise Decline(f"a value that the loop carries changes from {types[index]} to {end.type}")
                 replaced.add(index)
-                start = starts[index] = _reinterpreted(b, starts[index], end, isinstance(held[index], TensorArray))
+                translator.types_hold &= value is None or not value.uses
+                start = starts[index] = _retyped(b, starts[index], end, isinstance(held[index], TensorArray))
                 types[index] = start.type
             else:
                 types[index] = _general(value.type, end.type, starts[index])
@@ -116,15 +118,22 @@ def read_while(translator: Translator, b: Context, op: Operation, scope: Scope) 
     )
 
 
-def _is_read(value: Value, end: Value) -> bool:
-    """Whether the body depends on a carried value whose type it changes. A lone element may change rank."""
-    return bool(value.uses) and not (value.dtype == end.dtype and set(value.shape + end.shape) == {1})
+def _may_be_retyped(value: Value | None, start: Any, end: Value) -> bool:
+    """Whether the body ignores the value, or only broadcasts it, as after `total = 0`."""
+    if value is None or not value.uses:
+        return True
+    fits = start.dtype == end.dtype or (
+        start.scalar() is not None and np.array(start.scalar()).astype(end.dtype) == start.scalar()
+    )
+    users = [user for node in value.users for user in (node.output.users if node.op.name == "cast" else [node])]
+    keeps_meaning = set(end.shape) <= {1} or all(isinstance(user.op, Elementwise) for user in users)
+    return bool(fits) and set(start.shape) <= {1} and keeps_meaning
 
 
-def _reinterpreted(b: Context, start: Value | None, end: Value, is_array: bool) -> Value:
-    if start is not None and start.dtype == end.dtype and set(start.shape + end.shape) == {1}:
-        return b.reshape(start, end.shape)
-    return _empty(b, end, is_array)
+def _retyped(b: Context, start: Value | None, end: Value, is_array: bool) -> Value:
+    if start is None or is_array or not set(start.shape) <= {1}:
+        return _empty(b, end, is_array)
+    return b.expand(b.scalar(start, end.dtype), [1 if sizes.example(size) is None else size for size in end.shape])
 
 
 def _general(entering: Type, leaving: Type, start: Any) -> Type:

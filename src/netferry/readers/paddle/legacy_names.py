@@ -177,6 +177,15 @@ box_coder: PriorBox PriorBoxVar TargetBox -> OutputBox
 roi_align: X ROIs RoisNum
 nms: Boxes -> KeepBoxesIdxs; iou_threshold:threshold
 multiclass_nms2 multiclass_nms3 = multiclass_nms3: BBoxes Scores RoisNum -> Out Index NmsRoisNum
+matrix_nms: BBoxes Scores -> Out Index RoisNum
+quantize_linear dequantize_linear: X Scale ZeroPoint -> Y
+fft_c2c fft_c2r fft_r2c as_complex as_real conj real imag: X
+complex: X Y
+mode: X -> Out Indices
+histogram: X
+shard_index: X
+print: In
+inverse: Input -> Output
 write_to_array = array_write: Out X I
 read_from_array = array_read: X I
 lod_array_length = array_length: X

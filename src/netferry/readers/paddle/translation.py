@@ -14,6 +14,7 @@ from netferry.ir import Graph, Origin, Tensor, Type, Value, sizes
 from netferry.ops import bindings
 from netferry.readers.paddle import control
 from netferry.readers.paddle.importers import IMPORTERS
+from netferry.readers.paddle.importers.fourier import Complex, on_complex
 from netferry.readers.paddle.importers.table import Context
 from netferry.readers.paddle.program import Block, Operation, Program, Slot, Stored, dtype_of, names_in
 from netferry.readers.paddle.scope import Scope, Unavailable, flattened
@@ -52,7 +53,7 @@ def translate(program: Program, weights: dict[str, Tensor], request: Request) ->
         try:
             value = scope.get(variable)
             if not isinstance(value, Value):
-                raise Decline(f"output {name!r} is a list of tensors; stack or concatenate it in the model")
+                raise Decline(f"output {name!r} is a list or is complex; make it one real tensor in the model")
         except Decline as reason:
             [value] = b.opaque([], [_type(program.types.get(variable))], str(reason))
         graph.add_output(value, name)
@@ -80,7 +81,7 @@ class Translator:
             self._writes.update(op.results)
             if op.kind in _LITERALS:
                 self._literals.update(names_in(op.results))
-        self._steps, self._types_hold, self._has_gaps = 0, True, False
+        self._steps, self.types_hold, self._has_gaps = 0, True, False
 
     def run(self, block: Block, graph: Graph, scope: Scope) -> None:
         b = Context(graph)
@@ -130,7 +131,8 @@ class Translator:
                 if slot in self._literals and name in importer.settings:
                     b.origin.settings[name] = _plain(operand)  # type: ignore[index]
             attrs = {**op.attrs, **{name: scope.get(slot) for name, slot in op.variable_attrs.items()}}
-            results = importer(b, operands, attrs)
+            is_complex = any(isinstance(operand, Complex) for operand in flattened(operands))
+            results = on_complex(b, op.kind, operands, attrs) if is_complex else importer(b, operands, attrs)
         else:
             raise Decline("netferry does not know this op")
         return [self._checked(b, op, slot, result) for slot, result in zip(op.results, results)]
@@ -142,10 +144,16 @@ class Translator:
     def _checked(self, b: Context, op: Operation, slot: Slot, result: Any) -> Any:
         """Compare a result with the type that the file states for it."""
         stored = self.program.types.get(slot) if isinstance(slot, str) else None
-        self._types_hold &= b.stored_types_hold
+        self.types_hold &= b.stored_types_hold
         if op.kind in _FILLS and isinstance(stored, Stored) and (self.program.pir_version or self._writes[slot] > 1):
             return _retyped(b, result, stored)
-        if stored is None or result is None or slot not in self.used or not self._types_hold:
+        if (
+            stored is None
+            or result is None
+            or isinstance(result, Complex)
+            or slot not in self.used
+            or not self.types_hold
+        ):
             return result
         if not self.program.pir_version:
             # Paddle before 2.5 had no tensors of rank 0.
@@ -161,7 +169,7 @@ class Translator:
             if not agree or (differing and not differing <= self._dynamic_axes(op)):
                 raise Decline(f"netferry finds the result {value.type}, but the file says {wanted}")
             # Some ops, such as conv2d_transpose, compute with the -1 of a dynamic size and store the outcome.
-            self._types_hold &= not differing
+            self.types_hold &= not differing
         return result
 
     def _dynamic_axes(self, op: Operation) -> set[int]:

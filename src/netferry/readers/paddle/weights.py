@@ -47,7 +47,7 @@ def _beside(model: Path) -> Path | None:
 
 
 def _tensors(path: Path, model: Path, wanted: list[tuple[str, Stored | list[Stored] | None]]) -> dict[str, Tensor]:
-    file, at, tensors = MappedFile(path), 0, {}
+    file, at, tensors = MappedFile(path), 0, dict[str, Tensor]()
     _check_content(path, bytes(file.data[:64]))
     for name, declared in wanted:
         if at == len(file.data):

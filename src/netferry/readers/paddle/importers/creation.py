@@ -88,6 +88,20 @@ def memcpy(b: Context, x: Value) -> Value:
     return x
 
 
+_SHOWN = " ".join(f"print_tensor_{part}" for part in ("name", "type", "shape", "layout", "lod"))
+
+
+@imports("print", unused=f"first_n message summarize print_phase is_forward {_SHOWN}")
+def print_(b: Context, x: Value) -> Value:
+    return x
+
+
+@imports("assert", unused="summarize")
+def assert_(b: Context, condition: Value, data: Any = None) -> tuple[()]:
+    """No target can stop with a message, and the results of valid inputs do not depend on it."""
+    return ()
+
+
 @imports("shape")
 def shape32(b: Context, x: Value) -> Value:
     return b.const(np.array(x.shape, object), np.int32)
@@ -126,7 +140,10 @@ def linspace(b: Context, start: Value, stop: Value, number: Setting, *, dtype: A
     working = result if result.kind == "f" else np.float64
     first, last = (b.cast(b.scalar(value, result), working) for value in (start, stop))
     step = b.div(b.sub(last, first), b.const(sizes.maximum(count - 1, 1), working))
-    return b.cast(b.add(b.mul(b.iota(count, working), step), first), result)
+    # The second half counts back from the end, which it then meets exactly.
+    steps = b.iota(count, working)
+    rising, falling = b.add(b.mul(steps, step), first), b.sub(last, b.mul(b.sub(count - 1, steps), step))
+    return b.cast(b.where(b.lt(steps, sizes.maximum(count // 2, 1)), rising, falling), result)
 
 
 @imports("logspace")

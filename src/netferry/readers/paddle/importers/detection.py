@@ -9,6 +9,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Size, Value, facts, sizes
+from netferry.ops.compose import matrices
 from netferry.readers.paddle.importers.table import Context, imports
 
 
@@ -195,9 +196,7 @@ def multiclass_nms(
     if keep_top_k >= 0:
         kept = _best(b, score, belongs, keep_top_k)
         label, score, index, belongs = (b.take(part, kept, -1) for part in (label, score, index, belongs))
-    head = b.stack([b.cast(label, score.dtype), score], 1)
-    found = b.concat([head, b.take(b.flatten(boxes, 0, 2), index)], 1)
-    return found, b.unsqueeze(b.cast(index, np.int32), 1), b.reduce_sum(b.cast(belongs, np.int32), [1])
+    return _detections(b, b.flatten(boxes, 0, 2), label, score, index, belongs)
 
 
 def _eligible(b: Context, scores: Value, most: int, background: int, class_axis: int) -> Value:
@@ -218,3 +217,63 @@ def _best(b: Context, score: Value, belongs: Value, most: int) -> Value:
     ordered = b.take(belongs, order, 1)
     ranks = b.scatter_elements(order, order, b.reduce_sum(b.mul(b.cumsum(ordered, 1), ordered), [0]), 0)
     return b.squeeze(b.nonzero(b.logical_and(b.gt(ranks, 0), b.le(ranks, most))), 1)
+
+
+def _overlaps(b: Context, boxes: Value, pixel: int) -> Value:
+    """The intersection over union of each pair among (..., boxes, 4)."""
+    low, high = b.split(boxes, -1, [2, 2])
+
+    def area(sides: Value) -> Value:
+        return b.reduce_prod(b.where(b.lt(sides, 0), 0, b.add(sides, pixel)), [-1])
+
+    inner_low = b.maximum(b.unsqueeze(low, -2), b.unsqueeze(low, -3))
+    shared, own = (
+        area(b.sub(b.minimum(b.unsqueeze(high, -2), b.unsqueeze(high, -3)), inner_low)),
+        area(b.sub(high, low)),
+    )
+    return b.div(shared, b.maximum(b.sub(b.add(b.unsqueeze(own, -1), b.unsqueeze(own, -2)), shared), 1e-30))
+
+
+@imports("matrix_nms")
+def matrix_nms(
+    b: Context,
+    boxes: Value,
+    scores: Value,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0.0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+) -> tuple[Value, Value, Value]:
+    """Each score decays by its box's overlap with better ones. The results are those of multiclass_nms3, by score."""
+    _, classes, count = scores.shape
+    each = count if nms_top_k < 0 else sizes.minimum(count, nms_top_k)
+    best, places = b.topk(_eligible(b, scores, -1, background_label, 1), each, 2)
+    index = b.add(places, b.mul(b.positions(scores.shape, 0), count))
+    flat = b.flatten(boxes, 0, 2)
+    overlap = matrices.tril(b, _overlaps(b, b.take(flat, index), int(not normalized)), -1)
+    worst = b.unsqueeze(b.reduce_max(overlap, [3]), 2)
+    if use_gaussian:
+        decay = b.exp(b.mul(b.sub(b.mul(worst, worst), b.mul(overlap, overlap)), gaussian_sigma))
+    else:
+        decay = b.div(b.sub(1, overlap), b.maximum(b.sub(1, worst), 1e-30))
+    earlier = b.lt(b.iota(each), b.unsqueeze(b.iota(each), 1))
+    decayed = b.mul(best, b.reduce_min(b.where(earlier, decay, 1), [3]))
+    decayed = b.flatten(b.where(b.gt(best, score_threshold), decayed, -np.inf), 1)
+    score, order = b.topk(decayed, classes * each if keep_top_k < 0 else sizes.minimum(classes * each, keep_top_k), 1)
+    passed = b.gt(score, post_threshold)
+    kept = b.squeeze(b.nonzero(b.flatten(passed)), 1)
+    columns = (b.floor_div(order, each), score, b.gather_elements(b.flatten(index, 1), order, 1))
+    label, score, index = (b.take(b.flatten(column), kept) for column in columns)
+    return _detections(b, flat, label, score, index, passed)
+
+
+def _detections(
+    b: Context, boxes: Value, label: Value, score: Value, index: Value, belongs: Value
+) -> tuple[Value, Value, Value]:
+    found = b.concat([b.stack([b.cast(label, score.dtype), score], 1), b.take(boxes, index)], 1)
+    return found, b.unsqueeze(b.cast(index, np.int32), 1), b.reduce_sum(b.cast(belongs, np.int32), [1])

@@ -255,3 +255,9 @@ def bincount(b: Context, x: Value, weights: Value | None = None, minlength: Sett
     amounts = b.full(x.shape, 1, np.int64) if weights is None else weights
     amounts = amounts if weights is None or weights.dtype == np.float32 else b.cast(weights, np.float64)
     return b.scatter_nd(b.full([length], 0, amounts.dtype), b.unsqueeze(x, 1), amounts, "add")
+
+
+@imports("shard_index")
+def shard_index(b: Context, x: Value, *, index_num: int, nshards: int, shard_id: int, ignore_value: int) -> Value:
+    length = sizes.ceil_div(index_num, nshards)
+    return b.where(b.eq(b.floor_div(x, length), shard_id), b.mod(x, length), ignore_value)

@@ -142,5 +142,13 @@ def diag_embed(b: Context, x: Value, *, offset: int = 0, dim1: int = -2, dim2: i
 def fill_diagonal_tensor(b: Context, x: Value, y: Value, *, offset: int, dim1: int, dim2: int) -> Value:
     perm = _planes_last(b, x.rank, dim1, dim2)
     x = b.transpose(x, perm)
-    y = b.reshape(y, (*x.shape[:-2], y.shape[-1]))
+    y = b.reshape(b.cast(y, x.dtype), (*x.shape[:-2], y.shape[-1]))
     return b.transpose(matrices.with_diagonal(b, x, y, offset), np.argsort(perm))
+
+
+@imports("inverse")
+def inverse(b: Context, x: Value) -> Value:
+    """Thin-plate splines invert a constant."""
+    if x.const is None:
+        raise Decline("only a constant matrix can be inverted")
+    return b.const(np.linalg.inv(x.const.array().astype(np.float64)), x.dtype)

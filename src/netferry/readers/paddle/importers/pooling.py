@@ -44,19 +44,19 @@ class _Axis(NamedTuple):
         return example is not None and example >= 0 and facts.decide(self.room, ">=", 0)
 
     @property
-    def count(self) -> Size:
+    def windows(self) -> Size:
         return (self.room if self.fits else sizes.maximum(self.room, 0)) // self.stride + 1
 
     @property
     def far(self) -> Size:
         """The trailing pad that the last window needs."""
-        return sizes.maximum((self.count - 1) * self.stride + self.kernel - self.size - self.before, 0)
+        return sizes.maximum((self.windows - 1) * self.stride + self.kernel - self.size - self.before, 0)
 
     @property
     def has_no_empty_window(self) -> bool:
         if self.snug:
             return True
-        last_start = (self.count - 1) * self.stride - self.before
+        last_start = (self.windows - 1) * self.stride - self.before
         reach = self.after + (self.stride - 1 if self.ceil_mode else 0)
         ends_inside = facts.holds(reach, "<", self.kernel) or facts.holds(last_start, "<", self.size)
         return bool(ends_inside and facts.holds(self.before, "<", self.kernel))
@@ -238,3 +238,26 @@ def unpool(
     size = b.size_list(output_size)[2 - x.rank :] or implied
     blank = b.full((*x.shape[:2], sizes.product(size)), 0, x.dtype)
     return b.unflatten(b.scatter_elements(blank, b.flatten(indices, 2), b.flatten(x, 2), 2), 2, size)
+
+
+def _fractional_places(size: int, count: int, kernel: int, u: float) -> np.ndarray:
+    """The (windows, taps) positions on one axis, in which a short window repeats its last. Paddle works in float32."""
+    alpha, shift = np.float32(size - kernel) / np.float32(count - (kernel > 0)), np.float32(u)
+    if not kernel:
+        base = size // count
+        shift *= min(np.float32(base + 2) / alpha - 1, np.float32(size + 1 - base) / alpha - np.float32(count - 1))
+    edges = ((np.arange(count + 1, dtype=np.float32) + shift) * alpha).astype(int) - int(shift * alpha)
+    starts, ends = np.maximum(edges[:-1], 0), np.minimum(edges[:-1] + kernel if kernel else edges[1:], size)
+    return np.minimum(starts[:, None] + np.arange((ends - starts).max()), ends[:, None] - 1)
+
+
+@imports("fractional_max_pool2d fractional_max_pool3d", unused="return_mask")
+def fractional_max_pool(
+    b: Context, x: Value, *, output_size: list[int], kernel_size: list[int], random_u: float
+) -> Value:
+    if not random_u:
+        raise Decline("its windows are random; give it a random_u")
+    for axis, (count, kernel) in enumerate(zip(output_size, kernel_size or [0] * x.rank), 2):
+        places = _fractional_places(facts.fixed(x.shape[axis], "the size of its input"), count, kernel, random_u)
+        x = b.reduce_max(b.take(x, places, axis), [axis + 1])
+    return x

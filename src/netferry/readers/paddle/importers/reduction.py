@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -33,12 +34,17 @@ def _mean(b: Context, x: Value, axes: list[int], keepdim: bool) -> Value:
     return b.cast(b.reduce_mean(b.floating(x), axes, keepdim), x.dtype)
 
 
+def _of_truths(reduce: Callable[..., Value], b: Context, x: Value, axes: list[int], keepdim: bool) -> Value:
+    b.stored_types_hold &= x.dtype == bool
+    return reduce(b, x, axes, keepdim)
+
+
 _reduction("mean mean_all", _mean)
 _reduction("max amax", lambda b, *arguments: b.reduce_max(*arguments))
 _reduction("min amin", lambda b, *arguments: b.reduce_min(*arguments))
 _reduction("prod", lambda b, *arguments: b.reduce_prod(*arguments))
-_reduction("all", statistics.all_true)
-_reduction("any", statistics.any_true)
+_reduction("all", functools.partial(_of_truths, statistics.all_true))
+_reduction("any", functools.partial(_of_truths, statistics.any_true))
 _reduction("logsumexp", statistics.logsumexp)
 
 
@@ -243,3 +249,37 @@ def unique_consecutive(b: Context, x: Value, *, axis: list[int], dtype: Any) -> 
     vector = _as_vector(b, x, axis)
     starts, runs, lengths = _runs(b, vector)
     return b.take(vector, starts), b.cast(runs, dtype_of(dtype)), b.cast(lengths, dtype_of(dtype))
+
+
+@imports("reduce_as")
+def reduce_as(b: Context, x: Value, target: Value) -> Value:
+    wanted = (1,) * (x.rank - target.rank) + target.shape
+    return b.reshape(sum_(b, x, axes) if (axes := [a for a, n in enumerate(wanted) if n == 1]) else x, target.shape)
+
+
+@imports("mode")
+def mode(b: Context, x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, ...]:
+    """The smallest of the commonest values, and its last position."""
+    rows = b.move(x, axis, -1)
+    ordered = b.topk(rows, rows.shape[-1], -1, False)[0]
+    counts = b.reduce_sum(b.cast(b.eq(b.unsqueeze(ordered, -1), b.unsqueeze(ordered, -2)), np.int64), [-1])
+    value = b.gather_elements(ordered, b.argmax(counts, -1, True), -1)
+    place = b.reduce_max(b.mul(b.cast(b.eq(rows, value), np.int64), b.iota(rows.shape[-1])), [-1], True)
+    return tuple(b.move(part, -1, axis) if keepdim else b.squeeze(part, -1) for part in (value, place))
+
+
+@imports("histogram")
+def histogram(
+    b: Context, x: Value, weight: Value | None = None, *, bins: int, min: float, max: float, density: bool = False
+) -> Value:
+    x = b.flatten(b.floating(x))
+    low, high = b.const(min, x.dtype), b.const(max, x.dtype)
+    if min == max:
+        low, high = b.reduce_min(x, [0]), b.reduce_max(x, [0])
+        margin = b.cast(b.eq(low, high), x.dtype)
+        low, high = b.sub(low, margin), b.add(high, margin)
+    places = b.clip(b.floor(b.div(b.mul(b.sub(x, low), bins), b.sub(high, low))), 0, bins - 1)
+    amounts = b.cast(b.logical_and(b.ge(x, low), b.le(x, high)), np.float32 if weight or density else np.int64)
+    amounts = b.mul(amounts, b.cast(b.flatten(weight), np.float32)) if weight else amounts
+    y = b.scatter_nd(b.full([bins], 0, amounts.dtype), b.unsqueeze(b.cast(places, np.int64), 1), amounts, "add")
+    return b.div(b.mul(y, bins), b.mul(b.reduce_sum(y, [0]), b.cast(b.sub(high, low), y.dtype))) if density else y

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Size, Value, facts, sizes
 from netferry.ops.resize import cubic_weight
-from netferry.readers.paddle.importers.table import Context, Setting, imports
+from netferry.readers.paddle.importers.table import IMPORTERS, Context, Importer, Setting, imports
 
 # Up to this size, a scale factor is checked to round as a fraction does.
 _LARGEST_CHECKED = 1 << 14
@@ -19,7 +20,7 @@ _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trili
 
 def _scaled(b: Context, size: Size, factor: float) -> Size:
     """Paddle multiplies in the precision that the file stores the factor in, and truncates."""
-    dtype = np.float32 if float(np.float32(factor)) == factor else np.float64
+    dtype: Any = np.float32 if float(np.float32(factor)) == factor else np.float64
     if isinstance(size, int):
         return int(dtype(size) * dtype(factor))
     ratio, tried = Fraction(factor).limit_denominator(1000), np.arange(_LARGEST_CHECKED + 1)
@@ -54,14 +55,20 @@ def interpolate(
     out_h: int = 0,
     out_w: int = 0,
     scale: Sequence[float] | float = (),
+    antialias: bool = False,
 ) -> Value:
     x = b.channels_first(x, data_format)
     spatial, mode = x.shape[2:], _MODES[interp_method]
     factors = [] if size_tensor else _factors(scale_tensor or scale, len(spatial))
     size = b.size_list(size_tensor or out_size) or [_scaled(b, *pair) for pair in zip(spatial, factors)]
-    size = size or [out_d, out_h, out_w][-len(spatial) :]
+    size = size or b.size_list([out_d, out_h, out_w][-len(spatial) :])
     if tuple(size) == spatial:
         return b.in_format(x, data_format)
+    if antialias:
+        if align_corners:
+            raise Decline("antialiasing is not supported with align_corners")
+        y = b.resize(x, size, mode, "half_pixel", factors or None, cubic_a=-0.5, antialias=True, exclude_outside=True)
+        return b.in_format(y, data_format)
     centred = mode == "cubic" or (mode == "linear" and align_mode == 0)
     coordinates = "align_corners" if align_corners else "half_pixel" if centred else "asymmetric"
     for axis, count in enumerate(size, 2):
@@ -71,6 +78,9 @@ def interpolate(
     steps = factors if factors and not isinstance(scale, float) else None
     y = b.resize(x, size, mode, coordinates, steps, "half_up" if mode == "nearest" and align_corners else "floor")
     return b.in_format(y, data_format)
+
+
+IMPORTERS["interp_antialias"] = Importer(interpolate, antialias=True)
 
 
 def _before_the_edge(b: Context, x: Value, axis: int, mode: str) -> Value:

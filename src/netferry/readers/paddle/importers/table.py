@@ -76,9 +76,9 @@ def is_channels_last(data_format: str) -> bool:
 
 
 class Importer:
-    def __init__(self, function: Callable[..., Any], unused: str) -> None:
+    def __init__(self, function: Callable[..., Any], unused: str = "", **implied: Any) -> None:
         code = function.__code__
-        self._function, self._unused = function, unused.split()
+        self._function, self._unused, self._implied = function, unused.split(), implied
         self.operands = code.co_varnames[1 : code.co_argcount]
         self._parameters = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
 
@@ -89,7 +89,7 @@ class Importer:
 
     def __call__(self, b: Context, operands: Sequence[Any], attrs: dict[str, Any]) -> tuple[Any, ...]:
         """The op's results. A list is one result; a tuple is several."""
-        arguments = {}
+        arguments = dict(self._implied)
         for name, value in attrs.items():
             if (parameter := "lambda_" if name == "lambda" else name) in self._parameters:
                 arguments[parameter] = value
