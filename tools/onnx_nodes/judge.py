@@ -34,8 +34,9 @@ RUNNERS = {
 
 
 class Verdict(NamedTuple):
-    """The kind "right" meets the test's own tolerance, and "close" misses it by rounding alone. "refused" names the op and the
-    reason. "broken" is any other error.
+    """A "right" result meets the test's own tolerance, and a "close" one misses it by rounding alone.
+
+    The detail of "refused" names the op and the reason. "broken" is any other error.
     """
 
     kind: str
