@@ -173,3 +173,10 @@ def test_damage_gives_only_our_errors(tmp_path, name):
         except NetferryError:
             refused += 1
     assert refused
+
+
+def test_shapes_that_do_not_broadcast(tmp_path):
+    lines = "pnnx.Input q 0 1 0 #0=(4,6,8)f32\npnnx.Input k 0 1 1 #1=(5,6,8)f32\n"
+    lines += "F.scaled_dot_product_attention attend 3 1 0 1 0 2\npnnx.Output out 1 0 2"
+    with pytest.raises(NetferryError, match="broadcast"):
+        read(by_hand(tmp_path, lines))

@@ -10,12 +10,13 @@ from netferry.errors import Decline, InputError
 from netferry.formats.pnnx import Operator
 from netferry.ir import Value
 from netferry.ops import Builder, Op
+from netferry.ops.attributes import Invalid
 from netferry.ops.bindings import bound_op, import_bound
 from netferry.readers.pnnx import expressions, functions, modules, tensors  # noqa: F401  (they fill the table)
 
 INPUT, OUTPUT, ATTRIBUTE, EXPRESSION = "pnnx.Input", "pnnx.Output", "pnnx.Attribute", "pnnx.Expression"
 # What an importer raises on arguments of the wrong kind.
-_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, StopIteration)
+_MALFORMED = (Invalid, TypeError, ValueError, LookupError, AttributeError, ArithmeticError, StopIteration)
 _LONGEST_TUPLE = 100_000
 _LIST_MAKERS = {EXPRESSION, "pnnx.SliceIndexes", "prim::TupleConstruct", "prim::ListConstruct", "prim::Constant"}
 _LIST_MAKERS |= {"Tensor.size"}
