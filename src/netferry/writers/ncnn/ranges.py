@@ -26,7 +26,7 @@ _KEEPS_SIGN = {"add", "mul", "div", "maximum", "minimum", "sqrt", "cast", "resha
 _KEEPS_SIGN |= {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reciprocal", "rsqrt"}
 # A model whose layers see NaN gives NaN everywhere; nothing selects it away afterwards.
 _LAYERS = {"conv", "conv_transpose", "linear", "recurrent"}
-_SELECTIONS = {"where", "reduce_max", "reduce_min"}
+_SELECTIONS = {"where", "eq", "ne", "reduce_max", "reduce_min"}
 
 
 class Ranges:
