@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from netferry.errors import Decline, InputError
-from netferry.ir import Graph, Node, Sym, Type, Value
+from netferry.ir import Graph, Node, Origin, Sym, Type, Value
 from netferry.ir.ratio import Ratio
 from netferry.ops import Builder
 from netferry.ops.bindings import bound_op, import_bound, plugin_skeleton
@@ -141,6 +141,7 @@ class Dispatcher(Memory):
             if self.lost is not None:
                 value = self.merged([self.lost, value] if isinstance(value, Unknown) else [self.lost])
             if isinstance(value, aten.Complex):
+                self.b.origin = Origin("return")
                 reason = "the model returns a complex tensor; return torch.view_as_real of it instead"
                 value = aliasing.blocked(self.b, value, reason).real
             graph.add_output(parts_of(value)[0])

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from netferry.errors import Decline
+from netferry.errors import Decline, InputError
 from netferry.formats.archive import Archive
 from netferry.ir import Origin
 from netferry.readers.pytorch import python_ops, script_objects
@@ -24,6 +24,7 @@ _BUILTIN_OPS = {"int": "aten::Int", "float": "aten::Float", "bool": "aten::Bool"
 _IMPLICIT = {"int": "aten::Int", "float": "aten::Float", "number": "aten::ScalarImplicit"}
 # Files of an earlier version may rely on rules that PyTorch changed by release 1.7.
 _NUMPY_RULES_VERSION = 5
+_NEWEST_VERSION = 10
 _SIGNS: dict[type, Callable[..., Any]] = {ast.Add: operator.add, ast.Sub: operator.sub}
 
 
@@ -46,6 +47,11 @@ class Evaluator:
         self.state = State(archive, self.d, self.run)
         entry = next((name for name in ("version", ".data/version") if name in archive), None)
         self._version = int(archive.read(entry)) if entry else _NUMPY_RULES_VERSION
+        if self._version > _NEWEST_VERSION:
+            raise InputError(
+                f"{archive.label} has TorchScript version {self._version}, which is too new: netferry reads up to "
+                f"{_NEWEST_VERSION}. Upgrade netferry, or export the model with torch.export."
+            )
         self._handlers: dict[type, Callable[[Any], Any]] = {
             ast.Constant: operator.attrgetter("value"),
             ast.Name: self._name,
