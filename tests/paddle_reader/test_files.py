@@ -148,6 +148,15 @@ def test_damage_raises_only_our_errors(copy, name):
     assert refused > 10
 
 
+def test_a_huge_list_of_sizes_is_refused(copy):
+    def change(ops):
+        next(attr for attr in ops["1.full"]["A"] if attr["N"] == "shape")["AT"]["D"] = [2**31]
+
+    edit(model := copy("pir/positions"), change)
+    with pytest.raises(InputError, match="the length of a list of sizes"):
+        reader.read(model, Request())
+
+
 def test_the_wrong_input_is_named(copy):
     with pytest.raises(InputError, match=r"input 'x0' has shape \[\?, 3, \?, \?\]"):
         reader.read(copy("pir/network"), Request([InputSpec((1, 5, 8, 8))]))

@@ -21,7 +21,7 @@ def load(model: Path, program: Program, params: Path | None) -> dict[str, Tensor
     if not wanted:
         return {}
     params = params or _beside(model)
-    if params is None and all(Path(name).name == name and _is_file(model.parent / name) for name, _ in wanted):
+    if params is None and all(_is_file_beside(model, name) for name, _ in wanted):
         # Paddle 1 could save each parameter in a file of its own.
         return {name: _tensors(model.parent / name, model, [(name, stored)])[name] for name, stored in wanted}
     if params is None or not params.is_file():
@@ -32,9 +32,12 @@ def load(model: Path, program: Program, params: Path | None) -> dict[str, Tensor
     return _tensors(params, model, wanted)
 
 
-def _is_file(path: Path) -> bool:
+def _is_file_beside(model: Path, name: str) -> bool:
+    """The model chooses this name, so it may not lead out of the folder, not even through a link."""
+    path = model.parent / name
     try:
-        return path.is_file()
+        folders = (model.parent.resolve(), model.resolve().parent)
+        return Path(name).name == name and path.is_file() and path.resolve().parent in folders
     except (OSError, ValueError):
         return False
 

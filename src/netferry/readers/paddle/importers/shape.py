@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from netferry import limits
 from netferry.ir import Size, Value, facts, sizes
 from netferry.ops.compose import matrices
 from netferry.readers.paddle.importers.arithmetic import promoted
@@ -84,12 +85,14 @@ def split(b: Context, x: Value, sections: Setting = (), axis: Setting = 0, *, nu
 
 @imports("split_with_num")
 def split_with_num(b: Context, x: Value, axis: Setting, *, num: int) -> list[Value]:
+    limits.check("the number of parts of a split", num, limits.UNROLLED_STEPS)
     along = b.one_int(axis)
     return b.split(x, along, [x.shape[along] // num] * num)
 
 
 @imports("unstack unbind")
 def unstack(b: Context, x: Value, *, axis: int = 0, num: int = 0) -> list[Value]:
+    limits.check("the number of parts of a split", max(num, sizes.example(x.shape[axis]) or 0), limits.UNROLLED_STEPS)
     if num > 0 and not isinstance(x.shape[axis], int):
         return [b.squeeze(part, axis) for part in b.split(x, axis, [1] * num)]
     return b.unstack(x, axis)

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from netferry import limits
 from netferry.errors import Decline
-from netferry.ir import Size, Sym, Value, facts
+from netferry.ir import Size, Sym, Value, facts, sizes
 from netferry.ops import Builder
 
+_LONGEST_LIST = 1 << 14
 # Numbers that arrive as an attribute, as a tensor, or as a list of tensors.
 Setting: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,6 +33,9 @@ class Context(Builder):
 
     def size_list(self, setting: Setting) -> list[Size]:
         if isinstance(setting, Value):
+            limits.check(
+                "the length of a list of sizes", sizes.example(sizes.product(setting.shape)) or 0, _LONGEST_LIST
+            )
             return self.as_sizes(setting if setting.const or setting.dtype.kind != "f" else self.cast(setting, "int64"))
         if isinstance(setting, (list, tuple)):
             return [size for item in setting for size in self.size_list(item)]
