@@ -148,11 +148,13 @@ def test_limits(tmp_path, model, what):
     "model",
     [
         one_node("ReverseSequence <batch_axis = 1099511627776> (x, n)", x=X, n=[1, 2, 3]),
+        one_node('MaxPool <kernel_shape = [1099511627776], auto_pad = "SAME_UPPER"> (w)', x=X, w=normal(1, 1, 4)),
+        parsed("g (float[1,4,1000000] x) => (float[?] y) { y = DFT (x) }"),
         parsed("g (float[1,1,2,2] x, float[1000000] s) => (float[?] y) { y = Resize (x, , s) }"),
     ],
 )
 def test_absurd_settings_are_refused_before_any_work(tmp_path, model):
-    with pytest.raises(InputError, match="expected"):
+    with pytest.raises(InputError, match=r"expected|above the limit"):
         read(model, tmp_path)
 
 

@@ -114,7 +114,7 @@ def _multi_head_attention(b: Builder, n: Call, *operands: Any) -> Value:
     if any(x is None or x.rank != 3 for x in (q, k, v)):
         raise Decline("only separate 3-D queries, keys and values are supported")
     biases = b.split(bias, 0, [x.shape[2] for x in (q, k, v)]) if bias else [None] * 3
-    return _attend(b, n, [_plus(b, *pair) for pair in zip((q, k, v), biases)], mask, extra)
+    return _attend(b, n, [_plus(b, x, term) for x, term in zip(operands, biases)], mask, extra)
 
 
 def _attend(b: Builder, n: Call, projected: list[Value], mask: Value | None, extra: Value | None) -> Value:

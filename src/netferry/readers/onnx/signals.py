@@ -9,6 +9,7 @@ import numpy as np
 
 from netferry.ir import Value
 from netferry.ops import Builder
+from netferry.ops.attributes import expect
 from netferry.ops.compose import spectral
 from netferry.readers.onnx.importer import Call, constant, imports
 from netferry.readers.onnx.tensors import dtype_of
@@ -31,6 +32,7 @@ def _window(b: Builder, n: Call, size: Value) -> Value:
 
 
 def _parts(b: Builder, x: Value) -> tuple[Value, Value | None]:
+    expect(x.shape[-1] in (1, 2), "the size of the last axis", x.shape[-1], "1 (real) or 2 (complex)")
     real, *imag = b.unstack(x, -1)
     return real, imag[0] if imag else None
 

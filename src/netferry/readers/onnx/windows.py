@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from netferry import limits
 from netferry.errors import Decline
 from netferry.ir import Attrs, Size, Value, facts, sizes
 from netferry.ops import Builder, windows
@@ -15,6 +16,7 @@ from netferry.ops.attributes import expect
 from netferry.readers.onnx.elementwise import widened
 from netferry.readers.onnx.importer import Call, constant, imports
 
+_FARTHEST_REACH = 1 << 16
 _AUTO_PADS = {"NOTSET": "", "": "", "VALID": "valid", "SAME_UPPER": "upper", "SAME_LOWER": "lower"}
 
 
@@ -86,6 +88,8 @@ def _causal_conv(b: Builder, n: Call, x: Value, w: Value, bias: Any = None, past
 
 def _pool_window(n: Call, x: Value) -> Attrs:
     kernel, ceil_mode = n["kernel_shape"], bool(n.get("ceil_mode", 0))
+    for width, size in zip(kernel, x.shape[2:]):
+        limits.check("a window's reach past its input", width - (sizes.example(size) or width), _FARTHEST_REACH)
     return Attrs(_window(n, x, kernel), kernel=kernel, ceil_mode=ceil_mode)
 
 
