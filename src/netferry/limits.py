@@ -1,5 +1,7 @@
 """Bounds on what a model file may ask for. Each is far above what real models need."""
 
+from collections.abc import Sequence
+
 from netferry.errors import InputError
 
 NESTING = 100
@@ -19,3 +21,14 @@ def check(what: str, amount: int, limit: int) -> None:
             f"{what} is {amount:,}, above the limit of {limit:,}. "
             "The file is damaged or not a real model: export it again, or convert it in parts."
         )
+
+
+def check_tensor(shape: Sequence[object], element_bytes: int) -> None:
+    """Dynamic sizes and zeros count as 1: work along the other axes may not notice that a tensor is empty."""
+    total = element_bytes
+    for size in shape[:RANK]:
+        if isinstance(size, int) and size > 1:
+            total *= size
+    if len(shape) > RANK or total > TENSOR_BYTES:
+        check("a tensor's rank", len(shape), RANK)
+        check("a tensor's size in bytes", total, TENSOR_BYTES)

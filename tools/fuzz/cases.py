@@ -84,4 +84,6 @@ def _finding(error: BaseException) -> Verdict:
     package = Path(netferry.__file__).parent
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if package in Path(frame.filename).parents]
     place = f"{Path(frames[-1].filename).relative_to(package)}:{frames[-1].name}" if frames else "?"
-    return Verdict(f"{type(error).__name__} in {place}", "".join(traceback.format_exception(error, -40))[-20_000:])
+    return Verdict(
+        f"{type(error).__name__} in {place}", "".join(traceback.format_exception(error, limit=-40))[-20_000:]
+    )

@@ -37,6 +37,7 @@ class Model(NamedTuple):
 
     def write(self, folder: Path) -> Path:
         for name, data in self.files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(data)
         return folder / self.main
 
@@ -85,7 +86,7 @@ def _pnnx_of_fixtures(folder: Path) -> Iterator[Model]:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             try:
                 netferry.convert(model.write(Path(scratch)), "pnnx", verify=False)
-            except netferry.UnsupportedError:
+            except netferry.NetferryError:  # a few fixtures show a refusal
                 continue
             yield from _found("pnnx", Path(scratch))
     yield from fixtures("pnnx") * 5
@@ -94,11 +95,10 @@ def _pnnx_of_fixtures(folder: Path) -> Iterator[Model]:
 def _found(parser: str, folder: Path) -> Iterator[Model]:
     for path in sorted(folder.rglob(f"*{PARSERS[parser]}")):
         stem = path.name.removesuffix(PARSERS[parser])
-        beside = [path, *(path.with_name(stem + ending) for ending in _WEIGHTS)]
+        beside = [path, *(path.with_name(stem + ending) for ending in _WEIGHTS), *path.parent.glob("*_variables/*")]
+        files = {file.relative_to(path.parent).as_posix(): file.read_bytes() for file in beside if file.exists()}
         examples = sorted(path.parent.glob("in[0-9].npy")) if parser == "torchscript" else []
-        yield Model(
-            path.name, {file.name: file.read_bytes() for file in beside if file.exists()}, tuple(map(_spec, examples))
-        )
+        yield Model(path.name, files, tuple(map(_spec, examples)))
 
 
 def _spec(path: Path) -> str:

@@ -62,8 +62,7 @@ class Tensor:
             bits = Tensor.over(data, np.uint16, shape, file, offset, strides)
             return elementwise(lambda x: (x.astype(np.uint32) << 16).view(np.float32), [bits], np.float32)
         item = np.dtype(dtype).itemsize
-        limits.check("a tensor's rank", len(shape), limits.RANK)
-        limits.check("a tensor's size in bytes", math.prod(max(n, 1) for n in shape) * item, limits.TENSOR_BYTES)
+        limits.check_tensor(shape, item)
         try:
             if min(shape, default=0) < 0 or min(strides or [0]) < 0:
                 raise ValueError("negative size")

@@ -55,6 +55,8 @@ class Emitter:
             types = as_list(op.infer(checked, *values)) if op.infer else self._traced_types(op, checked, values)
         except Invalid as error:
             raise self._error(op, str(error)) from None
+        for dtype, shape in types:
+            limits.check_tensor(shape, np.dtype(dtype).itemsize)
         if op.is_identity and op.is_identity(checked, *values):
             return [values[0]]
         folded = self.folded(op, checked, values, types)
@@ -141,8 +143,6 @@ class Emitter:
         for name, value in zip(names, values):
             if value is None and name[-1] != "?":
                 raise Invalid(f"input {name} is missing")
-            if value is not None and len(value.shape) > limits.RANK:
-                limits.check("a tensor's rank", value.rank, limits.RANK)
         return values
 
     def _traced_types(self, op: Op, attrs: Attrs, values: Sequence[Any]) -> list[Type]:

@@ -183,7 +183,10 @@ def _scatter_rows(b: Builder, x: Value, places: Value, updates: Value, combine: 
         return b.cast(_scatter_rows(b, b.cast(x, INDEX), places, b.cast(updates, INDEX), combine), bool)
     if combine == "replace" and places.const is not None and isinstance(rows, int):
         last = np.full((facts.fixed(lines), rows + 1), -1)
-        np.put_along_axis(last, places.const.array(), np.arange(facts.fixed(count)), 1)
+        stored = places.const.array()
+        if ((stored < -1) | (stored >= rows)).any():
+            raise Decline("a stored index lies outside the tensor")
+        np.put_along_axis(last, stored, np.arange(facts.fixed(count)), 1)
         return _replace_rows(b, x, updates, b.const(last[:, :rows]))
     work = sizes.example(lines * rows * count * (1 if combine in ("replace", "add") else width)) or 0
     if work > _MOST_COMPARISONS:

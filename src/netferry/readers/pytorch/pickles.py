@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 import struct
 from collections.abc import Callable
+from operator import index
 from typing import Any, ClassVar
 
+from netferry import limits
 from netferry.errors import InputError
 from netferry.formats.archive import Archive
 from netferry.readers.pytorch.python_ops import Device
@@ -24,35 +27,32 @@ _SCALAR_TYPES: dict[str, int | None] = {
 
 
 class Instance:
-    """An object of a class that the file's own code defines. Each such class gets an empty subclass of this."""
+    """An object of a class that the file's own code defines."""
 
-    class_name = ""
+    __slots__ = ("class_name", "state")
 
-    def __init__(self, value: Any = None) -> None:
-        """A pickle calls the class only for a member of an enum."""
+    def __init__(self, class_name: str, value: Any = None) -> None:
+        """A pickle gives a value only for a member of an enum."""
+        self.class_name = class_name
         self.state: Any = {"value": value}
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
 
 
 def load(archive: Archive, entry: str, storages: str = "") -> Any:
     """The pickle's content. Its tensors' data lies in entries whose names start with `storages`."""
-    content = archive.read(entry)
     try:
-        try:
-            return _Unpickler(content, archive, entry, storages).load()
-        except TypeError:
-            return _EnumUnpickler(content, archive, entry, storages).load()
-    except (pickle.UnpicklingError, EOFError, MemoryError, struct.error):
+        return _Unpickler(archive, entry, storages).content()
+    except (pickle.UnpicklingError, EOFError, struct.error, LookupError, TypeError, ValueError, AttributeError):
         raise archive.damaged(f"{entry} is not a valid pickle") from None
 
 
 def _tensor(storage: tuple[Archive, str, Any], offset: int, shape: Any, strides: Any, *rest: Any) -> Stored:
     archive, entry, scalar_type = storage
+    if type(archive) is not Archive:
+        raise TypeError("not a storage")
     # The last argument flags a lazy negation or conjugation.
     is_plain = not (len(rest) > 2 and rest[2])
-    return Stored(archive, entry, scalar_type if is_plain else None, Layout(tuple(shape), tuple(strides), offset))
+    layout = Layout(tuple(map(index, shape)), tuple(map(index, strides)), index(offset))
+    return Stored(archive, entry, scalar_type if is_plain else None, layout)
 
 
 def _first(item: Any, *_: Any) -> Any:
@@ -66,26 +66,48 @@ _BUILDERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("torch._utils", "_rebuild_parameter"): _first,
     ("torch", "device"): lambda *_: Device("cpu"),
     ("torch", "Size"): list,
-    ("collections", "OrderedDict"): dict,
+    ("collections", "OrderedDict"): lambda: {},
     ("builtins", "complex"): complex,
     ("torch.jit._pickle", "restore_type_tag"): _first,
     **{("torch.jit._pickle", f"build_{kind}list"): _first for kind in ("int", "double", "bool", "tensor")},
 }
 
 
-class _AllowList:
-    def __init__(self, content: bytes, archive: Archive, entry: str, storages: str) -> None:
-        super().__init__(io.BytesIO(content))  # type: ignore[call-arg]
+_DATA_OPCODES = """PROTO FRAME STOP MARK NONE NEWTRUE NEWFALSE BININT BININT1 BININT2 LONG1 BINFLOAT
+    BINUNICODE SHORT_BINUNICODE EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 EMPTY_LIST APPEND APPENDS EMPTY_DICT BINPUT
+    LONG_BINPUT MEMOIZE BINPERSID GLOBAL STACK_GLOBAL"""
+_CONTAINERS = (list, tuple, dict)
+
+
+class _Unpickler(pickle._Unpickler):
+    """Python's own unpickler, with only the instructions that PyTorch writes.
+
+    The one in C allocates whatever a memo index or a length asks for, and overflows its stack hashing a deep tuple.
+    """
+
+    stack: list[Any]
+    read: Callable[[int], bytes]
+    pop_mark: Callable[[], list[Any]]
+
+    def __init__(self, archive: Archive, entry: str, storages: str) -> None:
+        self._data = archive.read(entry)
+        super().__init__(io.BytesIO(self._data))
         self._archive, self._entry, self._storages = archive, entry, storages
+        self._shares_containers = False
+
+    def content(self) -> Any:
+        root = self.load()
+        if self._shares_containers:
+            _check_unshared_size(root, len(self._data) + limits.NODES)
+        return root
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "__torch__":
-            return type("Instance", (Instance,), {"class_name": f"{module}.{name}", "__slots__": ()})
+            return functools.partial(Instance, f"{module}.{name}")
         if module == "torch" and name in _SCALAR_TYPES:
             return _SCALAR_TYPES[name]
         if (module, name) in _BUILDERS:
-            # A new function each time, because a pickle can set attributes on what it is given.
-            return lambda *args: _BUILDERS[module, name](*args)
+            return _BUILDERS[module, name]
         raise InputError(
             f"{self._entry} in {self._archive.label} refers to {module}.{name}, which is not plain tensor data. "
             "netferry runs no code from a model file: export the model again with ordinary tensors only."
@@ -93,20 +115,49 @@ class _AllowList:
 
     def persistent_load(self, identity: Any) -> tuple[Archive, str, Any]:
         _, scalar_type, key, *_ = identity
-        return self._archive, f"{self._storages}{key}", scalar_type
+        return self._archive, self._storages + key, scalar_type and index(scalar_type)
 
-
-class _Unpickler(_AllowList, pickle.Unpickler):
-    pass
-
-
-class _EnumUnpickler(_AllowList, pickle._Unpickler):
-    """PyTorch calls an enum's class with a bare value instead of a tuple. Only the slower unpickler can allow that."""
-
-    stack: list[Any]
-
-    def _reduce(self) -> None:
+    def _call(self) -> None:
+        """PyTorch calls an enum's class with a bare value instead of a tuple."""
         args = self.stack.pop()
-        self.stack[-1] = self.stack[-1](*args) if isinstance(args, tuple) else self.stack[-1](args)
+        self.stack[-1] = self.stack[-1](*args) if type(args) is tuple else self.stack[-1](args)
 
-    dispatch: ClassVar[Any] = {**pickle._Unpickler.dispatch, pickle.REDUCE[0]: _reduce}
+    def _build(self) -> None:
+        state = self.stack.pop()
+        if type(self.stack[-1]) is not Instance:
+            raise TypeError("only objects have a state")
+        self.stack[-1].state = state
+
+    def _set(self, items: list[Any]) -> None:
+        if tuple in map(type, items[::2]):
+            raise TypeError("TorchScript has no such keys")
+        self.stack[-1].update(zip(items[::2], items[1::2], strict=True))
+
+    def _get(self, width: int) -> None:
+        item = self.memo[int.from_bytes(self.read(width), "little")]  # type: ignore[attr-defined]
+        if type(item) in _CONTAINERS:
+            self._shares_containers = True
+        self.stack.append(item)
+
+    dispatch: ClassVar[Any] = {
+        **{code: pickle._Unpickler.dispatch[code] for name in _DATA_OPCODES.split() for code in getattr(pickle, name)},
+        pickle.REDUCE[0]: _call,
+        pickle.NEWOBJ[0]: _call,
+        pickle.BUILD[0]: _build,
+        pickle.SETITEM[0]: lambda self: self._set([self.stack.pop(-2), self.stack.pop()]),
+        pickle.SETITEMS[0]: lambda self: self._set(self.pop_mark()),
+        pickle.BINGET[0]: lambda self: self._get(1),
+        pickle.LONG_BINGET[0]: lambda self: self._get(4),
+    }
+
+
+def _check_unshared_size(root: Any, most: int) -> None:
+    """Readers walk a list each time they meet it, and a few lists that each hold the last twice stand for billions."""
+    pending, seen = [root], set()
+    for item in pending:
+        if type(item) in _CONTAINERS:
+            pending += item.values() if type(item) is dict else item
+            limits.check("the number of items in a pickle", len(pending), most)
+        elif type(item) is Instance and item not in seen:
+            seen.add(item)
+            pending.append(item.state)

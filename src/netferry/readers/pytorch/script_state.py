@@ -74,7 +74,7 @@ class State:
             # A class that is implemented in C++, such as packed quantised weights: only unknown ops take it.
             return Object(None, path)
         if definition.base == "Enum":
-            return item.state["value"]
+            return self._revived(item.state["value"], "")
         restore = self.code.method(definition, "__setstate__")
         if restore is None:
             return Object(definition, path, item.state)
