@@ -113,3 +113,17 @@ def test_slice_bounds_are_pythons():
             first, last = substituted(bounds, {sizes.as_symbol(length): n})
             assert 0 <= first <= last <= n
             assert list(range(first, last)) == list(range(n))[start:stop]
+
+
+def test_reported_bounds_are_solved_for_their_symbol_and_stay_equivalent():
+    for divisor, offset, factor, relation in itertools.product(
+        (1, 2, 7), (-9, 0, 4), (-3, 1, 2), ("<", "<=", ">", ">=")
+    ):
+        height = sizes.symbol("H", 40)
+        for limit in (-50, 5, 30, 200):
+            facts.decide(factor * ((height + offset) // divisor), relation, limit)
+        (symbol,) = sizes.symbols_in([height])
+        reported = facts.assumptions_about([symbol])
+        assert len(reported) <= 2 and all(assumption.left == height for assumption in reported)
+        for values in ({symbol: n} for n in range(1, 120)):
+            assert all(a.met_by(values) for a in reported) == all(a.met_by(values) for a in symbol.assumptions)

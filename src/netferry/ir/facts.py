@@ -6,14 +6,14 @@ What `decide` settles becomes an assumption, kept on the symbols it concerns, an
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from netferry.errors import Decline
 from netferry.ir import sizes
 from netferry.ir.sizes import Size, Sym, Symbol
 
-_TESTS = {
+_TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -101,4 +101,35 @@ def fixed_shape(shape: Iterable[Size], what: str = "a size") -> tuple[int, ...]:
 
 
 def assumptions_about(symbols: Iterable[Symbol]) -> list[Assumption]:
-    return [assumption for symbol in symbols for assumption in symbol.assumptions]
+    """What was assumed, with the bounds on each single symbol solved for it, and only the tightest of those kept."""
+    tightest: dict[tuple[Size, str], int] = {}
+    others = []
+    for assumption in (assumption for symbol in symbols for assumption in symbol.assumptions):
+        bound = _as_bound(assumption)
+        if bound is None:
+            others.append(assumption)
+        else:
+            key, limit = bound[:2], bound[2]
+            tightest[key] = (max if bound[1] == ">=" else min)(limit, tightest.get(key, limit))
+    return [Assumption(*key, limit) for key, limit in tightest.items()] + others
+
+
+def _as_bound(assumption: Assumption) -> tuple[Size, str, int] | None:
+    """An inequality as `symbol >= n` or `symbol <= n`, where it is one."""
+    left, relation, right = assumption
+    if relation in ("==", "!="):
+        return None
+    # Undo one step at a time, keeping `slack >= 0` equivalent to the assumption.
+    slack = (left - right if ">" in relation else right - left) - ("=" not in relation)
+    while isinstance(slack, Sym):
+        offset = slack.terms.get((), 0)
+        (monomial, factor), *more = sizes.terms_of(slack - offset).items()
+        if more or len(monomial) > 1:
+            break
+        atom, limit = monomial[0], -(offset // factor) if factor > 0 else offset // -factor
+        if isinstance(atom, Symbol):
+            return Sym({monomial: 1}), ">=" if factor > 0 else "<=", limit
+        if not isinstance(atom, sizes.Call) or atom.kind != "floordiv" or not isinstance(atom.right, int):
+            break
+        slack = atom.left - limit * atom.right if factor > 0 else (limit + 1) * atom.right - 1 - atom.left
+    return None

@@ -173,7 +173,7 @@ def is_static(sizes: Iterable[Size]) -> bool:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:

@@ -69,7 +69,7 @@ class Conv(Op):
         if w.shape[:2] == (a.groups, 1) and a.groups > 1:
             y = np.zeros((len(x), len(w), *counts), x.dtype)
             for tap, weights in zip(windows.taps(a, w.shape[2:], counts), w.reshape(len(w), -1).T):
-                y += x[(..., *tap)] * weights.reshape(-1, *[1] * len(counts))
+                y += x[windows.at(tap)] * weights.reshape(-1, *[1] * len(counts))
             return _with_bias(y, bias)
         depth = math.prod(w.shape[1:])
         patches = windows.columns(a, x, w.shape[2:], counts).reshape(len(x), a.groups, depth, math.prod(counts))
@@ -116,8 +116,10 @@ class ConvTranspose(Op):
         parts = parts.reshape(len(x), channels, math.prod(w.shape[2:]), *x.shape[2:])
         y = np.zeros((len(x), channels, *uncut), x.dtype)
         for index, tap in enumerate(windows.taps(a, w.shape[2:], x.shape[2:])):
-            y[(..., *tap)] += parts[:, :, index]
-        return _with_bias(y[(..., *(slice(lead, n - trail) for n, lead, trail in zip(uncut, a.before, a.after)))], bias)
+            y[windows.at(tap)] += parts[:, :, index]
+        return _with_bias(
+            y[windows.at(slice(lead, n - trail) for n, lead, trail in zip(uncut, a.before, a.after))], bias
+        )
 
     def decompose(self, b: Builder, a: Attrs, x: Value, w: Value, bias: Value | None) -> Value:
         """Spread the input out with zeros, and convolve with the flipped kernel."""
@@ -181,8 +183,8 @@ class Fold(Op):
         parts = x.reshape(len(x), x.shape[1] // taps, taps, *counts)
         y = windows.padded(np.zeros((*parts.shape[:2], *a.size), x.dtype), a.before, a.after)
         for index, tap in enumerate(windows.taps(a, a.kernel, counts)):
-            y[(..., *tap)] += parts[:, :, index]
-        return y[(..., *(slice(lead, lead + size) for lead, size in zip(a.before, a.size)))]
+            y[windows.at(tap)] += parts[:, :, index]
+        return y[windows.at(slice(lead, lead + size) for lead, size in zip(a.before, a.size))]
 
     def decompose(self, b: Builder, a: Attrs, x: Value) -> Value:
         counts, taps = windows.window_counts(a, a.size, a.kernel), math.prod(a.kernel)

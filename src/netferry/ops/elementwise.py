@@ -92,7 +92,7 @@ def _size_power(base: Ratio, exponent: Ratio) -> Any:
     count = exponent.simplest()
     if not isinstance(count, int) or not 0 <= count <= 8:
         raise Decline("only small whole powers of a size are exact")
-    return math.prod([base] * count)  # type: ignore[list-item]
+    return math.prod([base] * count)
 
 
 def _size_extreme(pick: Callable[..., Any], x: Ratio, y: Ratio) -> Ratio:
@@ -236,7 +236,7 @@ _symmetric("bitwise_xor", np.bitwise_xor, INTEGER)
 _binary("shift_left", np.left_shift, INTEGER, lambda b, x, y: b.mul(x, b.pow(2, y)))
 _binary("shift_right", np.right_shift, INTEGER, _shift_right)
 
-for _name, _function, _relation, _parts in (
+for _name, _test, _relation, _parts in (
     ("eq", np.equal, "==", None),
     ("ne", np.not_equal, "!=", lambda b, x, y: b.logical_not(b.eq(x, y))),
     ("gt", np.greater, ">", None),
@@ -245,7 +245,7 @@ for _name, _function, _relation, _parts in (
     ("le", np.less_equal, "<=", lambda b, x, y: b.ge(y, x)),
 ):
     _on_sizes = functools.partial(_size_comparison, _relation)
-    _binary(_name, _function, ANY, _parts, _on_sizes, gives_bool=True, commutative=_name in ("eq", "ne"))
+    _binary(_name, _test, ANY, _parts, _on_sizes, gives_bool=True, commutative=_name in ("eq", "ne"))
 
 
 @register

@@ -106,7 +106,7 @@ class Emitter:
             if max(produced, consumed) > _LONGEST_SIZE_LIST:
                 return None
             results = as_list(op.fold_sizes(attrs, *map(known, values)))
-            return [self.const(np.array(r, object).reshape(t.shape), t.dtype) for r, t in zip(results, types)]  # type: ignore[arg-type]
+            return [self.const(np.array(r, object).reshape(t.shape), t.dtype) for r, t in zip(results, types)]
         except Decline:
             return None
         except (Invalid, IndexError, ZeroDivisionError) as error:

@@ -55,7 +55,7 @@ class Pool(Op):
 
     def _combined(self, a: Attrs, combine: np.ufunc, padded: np.ndarray, x: np.ndarray) -> np.ndarray:
         taps = windows.taps(a, a.kernel, windows.window_counts(a, x.shape[2:], a.kernel))
-        return functools.reduce(combine, (padded[(..., *tap)] for tap in taps))
+        return functools.reduce(combine, (padded[windows.at(tap)] for tap in taps))
 
     def decompose(self, b: Builder, a: Attrs, x: Value) -> Value:
         """First to explicit padding around a plain pool, then to slices."""

@@ -58,7 +58,7 @@ class Resize(Op):
             step = _step(b, a, size, count, scale)
             if a.mode == "nearest":
                 x = b.take(x, nearest_indices(b, a, size, count, scale), axis)
-            elif a.antialias or a.exclude_outside or (sizes.is_static((size, count)) and size * count <= 1 << 16):  # type: ignore[operator]
+            elif a.antialias or a.exclude_outside or (sizes.is_static((size, count)) and size * count <= 1 << 16):
                 matrix = b.cast(weight_matrix(b, a, _positions(b, a, count, step), step, size), x.dtype)
                 x = b.move(b.linear(b.move(x, axis, -1), matrix), -1, axis)
             else:

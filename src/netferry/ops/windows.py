@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -64,8 +65,8 @@ def taps(a: Attrs, kernel: Sequence[int], counts: Sequence[Size]) -> Iterator[tu
     """For each kernel position in C order, the slices of the padded input that it visits."""
     for position in itertools.product(*map(range, kernel)):
         yield tuple(
-            slice(at * dilation, at * dilation + (count - 1) * stride + 1, stride)
-            for at, dilation, count, stride in zip(position, a.dilations, counts, a.strides)
+            slice(k * dilation, k * dilation + (count - 1) * stride + 1, stride)
+            for k, dilation, count, stride in zip(position, a.dilations, counts, a.strides)
         )
 
 
@@ -84,5 +85,10 @@ def padded(x: np.ndarray, before: Sequence[Size], after: Sequence[Size], fill: f
 
 def columns(a: Attrs, x: np.ndarray, kernel: Sequence[int], counts: Sequence[Size]) -> np.ndarray:
     """The windows of a padded input, as (batch, channels, taps, ...counts)."""
-    views = [x[(..., *tap)] for tap in taps(a, kernel, counts)]
+    views = [x[at(tap)] for tap in taps(a, kernel, counts)]
     return views[0][:, :, None] if len(views) == 1 else np.stack(views, 2)
+
+
+def at(spatial: Iterable[slice]) -> Any:
+    """An index that slices the last axes."""
+    return (..., *spatial)

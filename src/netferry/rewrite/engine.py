@@ -45,7 +45,7 @@ class Rule:
         twin, lines = graph.copy(), []
         for node in [node for node in twin if node.op.name in self.pattern.roots()]:
             misses: list[tuple[int, str]] = []
-            applies = self.attempt(Builder(twin, node.origin, node), node, lambda *miss, to=misses: to.append(miss))  # type: ignore[misc]
+            applies = self.attempt(Builder(twin, node.origin, node), node, lambda *miss, to=misses: to.append(miss))
             lines.append(
                 f"{node.op.name} at {node.origin}: {'applies' if applies else max(misses, key=lambda m: m[0])[1]}"
             )

@@ -246,7 +246,7 @@ class Ncnn(Lowerer):
             _check_storable(shape)
             if dynamic:
                 wanted[max(dynamic, key=lambda axis: (wanted[axis] not in blob.shape, len(str(wanted[axis]))))] = -1
-            params.update({6: expressions.text(wanted[::-1])} if len(dynamic) > 1 else shape_params(wanted))  # type: ignore[arg-type]
+            params.update({6: expressions.text(wanted[::-1])} if len(dynamic) > 1 else shape_params(wanted))
             self._made[key] = self.layer("Reshape", expressions.blobs, shape, params)
             self._made[key].batched = batched
         return self._made[key]
