@@ -133,7 +133,7 @@ def integers(d, b):
     shape = _shape(d)
     dtype = d.choice((np.int64, np.int32, np.uint8, np.int8))
     x, y = d.input(shape, dtype, 50), d.input(shape[-1:], dtype, 5)
-    name = d.choice("add mul floor_div trunc_div mod fmod bitwise_and bitwise_or bitwise_xor".split())
+    name = d.choice(["add", "mul", "floor_div", "trunc_div", "mod", "fmod", "bitwise_and", "bitwise_or", "bitwise_xor"])
     return getattr(b, name)(x, b.where(b.eq(y, 0), 41, y))
 
 

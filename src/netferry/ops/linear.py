@@ -92,7 +92,7 @@ class Attention(Op):
         if mask is not None:
             scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if a.causal:
-            scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(scores.shape[-2], scores.shape[-1], dtype=np.bool_), scores, -np.inf)
         y = softmax(scores, -1) @ v
         if a.zero_masked_rows and mask is not None:
             return np.where(scores.max(-1, keepdims=True, initial=-np.inf) == -np.inf, 0, y)
@@ -113,9 +113,10 @@ def attention_bias(b: Builder, a: Attrs, q: Value, k: Value, mask: Value | None)
     lowest = float(np.finfo(q.dtype).min)
     visible = b.ge(b.unsqueeze(b.iota(q.shape[-2]), 1), b.iota(k.shape[-2])) if a.causal else None
     if mask is not None and mask.dtype != bool:
-        bias = b.maximum(mask if visible is None else b.where(visible, mask, -np.inf), lowest)
         unmasked = b.gt(mask, -np.inf)
         visible = unmasked if visible is None else b.logical_and(visible, unmasked)
+        # The lowest finite entry must still beat what stands for -inf.
+        bias = b.add(b.maximum(mask, lowest / 2), b.mul(b.sub(1, b.cast(visible, q.dtype)), lowest / 2))
     else:
         visible = mask if visible is None else visible if mask is None else b.logical_and(visible, mask)
         if visible is None:

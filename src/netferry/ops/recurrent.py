@@ -46,7 +46,8 @@ class Recurrent(Op):
     def reference(self, a: Attrs, x: np.ndarray, *operands: Any) -> list[np.ndarray]:
         runs = []
         for direction, backwards in enumerate(_directions(a)):
-            w_ih, w_hh, b_ih, b_hh, h, c, w_hr = (None if part is None else part[direction] for part in operands)
+            w_ih, w_hh = (part[direction] for part in operands[:2])
+            b_ih, b_hh, h, c, w_hr = (None if part is None else part[direction] for part in operands[2:])
             h = np.zeros((x.shape[1], w_hh.shape[1]), x.dtype) if h is None else h
             c = np.zeros((x.shape[1], len(w_hh) // GATES[a.cell]), x.dtype) if c is None else c
             y, driven = np.empty((len(x), *h.shape), x.dtype), x @ w_ih.T + (0 if b_ih is None else b_ih)

@@ -22,7 +22,7 @@ class InputSpec(NamedTuple):
 
 
 class Declared(NamedTuple):
-    """An input as a file declares it. A dynamic size is None, a name, or (name, example); `shape` is None if unknown."""
+    """An input as a file declares it. A dynamic size is None, a name or (name, example); no shape is unknown."""
 
     name: str
     dtype: Any = None
@@ -30,7 +30,7 @@ class Declared(NamedTuple):
 
 
 class Request:
-    """`outputs` names the values or modules to stop at. Readers set `Value.name` and origins so that these are found."""
+    """`outputs` names the values or modules to stop at. They are found by `Value.name` and by origin."""
 
     def __init__(self, inputs: Sequence[InputSpec] = (), outputs: Sequence[str] = ()) -> None:
         self.inputs, self.outputs = inputs, outputs

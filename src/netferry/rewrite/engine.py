@@ -41,7 +41,7 @@ class Rule:
         return None
 
     def explain(self, graph: Graph) -> list[str]:
-        """For each node that the pattern could be rooted at, whether it applies, or the nearest miss. Changes nothing."""
+        """For each node that could be the root, whether the rule applies, or the nearest miss. Changes nothing."""
         twin, lines = graph.copy(), []
         for node in [node for node in twin if node.op.name in self.pattern.roots()]:
             misses: list[tuple[int, str]] = []

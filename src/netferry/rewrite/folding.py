@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from netferry.ir import Attrs, Node, Value
@@ -23,7 +25,8 @@ def _is_constant(*values: Value | None) -> bool:
 
 def _rescaled(b: Builder, node: Node, scale: Value | None, shift: Value | None) -> Value | None:
     """The layer's result times `scale` plus `shift`, both with one number for each channel, as one layer."""
-    *others, weight, bias = [*node.inputs, None] if node.op.name == "rms_norm" else node.inputs
+    operands: list[Any] = [*node.inputs, None] if node.op.name == "rms_norm" else node.inputs
+    *others, weight, bias = operands
     if not _is_constant(weight, bias) or node.output.dtype.kind != "f" or (shift and node.op.name == "rms_norm"):
         return None
     if scale is not None:
@@ -49,7 +52,7 @@ def _channel_axis(node: Node) -> int | None:
 
 
 def _fold(b: Builder, x: Value, scale: Value | None, shift: Value | None) -> Value | None:
-    """Fold constants that broadcast to `x` into the layer that made it, which may lie behind reshapes and transposes."""
+    """Fold constants that broadcast to `x` into the layer that made it, even through reshapes and transposes."""
     detour: list[Node] = []
     source = x
     while len(source.uses) == 1 and (move := source.made_by(*_MOVES)) and len(detour) < _LONGEST_DETOUR:

@@ -24,6 +24,7 @@ _JUMPS = {
     *("floor", "ceil", "round", "trunc", "sign", "floor_div", "trunc_div", "mod", "fmod"),
     *("eq", "ne", "gt", "lt", "ge", "le"),
 }
+_NOISE_BLOCK = 1 << 16
 _FLOAT32_ROUNDING = 2.0**-22
 _MOST_AMPLIFIED_ERROR = 1e-3
 _MOST_FLIPPED_SHARE = 0.02
@@ -74,14 +75,17 @@ def _noisy_runs(graph: Graph, example: Example, size: Callable[[Value, np.ndarra
 
     def run(seed: int, sign: int) -> Arrays:
         generator = np.random.default_rng(seed)
+        # Drawing noise for every element would take longer than running the model, so one block is reused.
+        block = sign * generator.uniform(-1, 1, _NOISE_BLOCK).astype(np.float32)
 
         def adjust(value: Value, array: np.ndarray) -> np.ndarray:
             amount = size(value, array) if value.producer is not None and array.dtype.kind == "f" else None
             if amount is None:
                 return array
             # Round numbers are exact in every runtime, so a tie between them excuses nothing.
-            exact = array * 16 == np.round(array * 16)
-            return np.where(exact, array, array + sign * amount * generator.uniform(-1, 1, array.shape))
+            sixteenths = array * 16
+            noise = np.resize(block[generator.integers(_NOISE_BLOCK // 2) :][: array.size], array.shape) * amount
+            return np.where(sixteenths == np.rint(sixteenths), array, array + noise)
 
         return evaluate(graph, example.inputs, adjust=adjust)
 

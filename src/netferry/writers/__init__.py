@@ -1,4 +1,4 @@
-"""Writers. Each is a package with `lower(graph, options) -> Lowered`, which may change the graph, and `native_ops()`."""
+"""Each writer is a package with `lower(graph, options) -> Lowered`, which may change the graph, and `native_ops()`."""
 
 from __future__ import annotations
 

@@ -114,9 +114,9 @@ def power(t: Ncnn, a: Attrs, x: Value, y: Value) -> View | Value:
     exponent, shape = y.scalar(), broadcast(x.shape, y.shape)
     if exponent == 2 and x.dtype.itemsize > 2:
         return unary_code(t, x, "square").reshaped(shape)
-    if exponent is not None and abs(exponent) <= _LONGEST_PRODUCT and (2 * exponent) % 1 == 0:
-        if exponent >= 0 or x.dtype.kind == "f":
-            return t.reshape(_small_power(t, x, exponent), shape)
+    small = exponent is not None and abs(exponent) <= _LONGEST_PRODUCT and (2 * exponent) % 1 == 0
+    if small and (exponent >= 0 or x.dtype.kind == "f"):
+        return t.reshape(_small_power(t, x, exponent), shape)
     if x.const is not None and x.dtype.kind == "f" and (x.const.array() > 0).all():
         return t.exp(t.mul(y, t.log(x)))
     base, power = t.as_float(x), t.as_float(y)

@@ -39,7 +39,7 @@ def _number(value: Any) -> str:
     """ncnn takes a number's type from its spelling, and reads at most 15 characters."""
     if not isinstance(value, (float, np.floating)):
         return str(int(value))
-    mantissa, exponent = f"{math.copysign(min(abs(value), _LARGEST_LITERAL), value):.8e}".split("e")
+    mantissa, exponent = f"{math.copysign(min(abs(float(value)), _LARGEST_LITERAL), value):.8e}".split("e")
     return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
 
 

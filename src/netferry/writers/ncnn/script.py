@@ -7,7 +7,7 @@ from typing import Any
 
 from netferry.ir import Graph, Size, sizes
 
-_TEMPLATE = '''"""Run this model with ncnn: `run(*inputs)` takes and returns NumPy arrays in the source model's shapes and dtypes."""
+_TEMPLATE = '''"""Run this model with ncnn. `run(*inputs)` takes and gives arrays in the source's shapes and dtypes."""
 
 from pathlib import Path
 

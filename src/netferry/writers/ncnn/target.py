@@ -239,7 +239,9 @@ class Ncnn(Lowerer):
             per_sample = batched and blob.batched and blob.shape[0] == shape[0]
             if len(shape) > MOST_AXES and not per_sample:
                 blob, per_sample = self.reshape_blob(blob, (shape[0], sizes.product(shape[1:])), True), True
-            params = {} if per_sample else {key: 0 for key, used in ((12, blob.batched), (13, batched)) if used}
+            params: dict[int, Any] = (
+                {} if per_sample else {key: 0 for key, used in ((12, blob.batched), (13, batched)) if used}
+            )
             wanted: list[Size] = list(shape[per_sample:])
             dynamic = [axis for axis, size in enumerate(wanted) if isinstance(size, Sym)]
             expressions = self.expressions(blob)

@@ -164,7 +164,7 @@ def choose_layout(
         order, key=lambda axis: next(place for place, other in enumerate(order) if roles[other] == roles[axis])
     )
     for candidate in (order, by_role):
-        runs = [(axis,) for axis in candidate]
+        runs: list[tuple[int, ...]] = [(axis,) for axis in candidate]
         # ncnn's layers are at their best with three axes, so merge down to that where the roles allow.
         for place in reversed(range(1, len(runs))):
             if len(runs) > 3 and roles[runs[place][0]] == roles[runs[place - 1][0]]:
