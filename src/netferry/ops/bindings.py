@@ -34,7 +34,8 @@ def import_bound(b: Builder, op: Op, arguments: Sequence[Any], named: Mapping[st
         # Dropping a tensor would give a wrong model; this way the builder reports the count.
         inputs = tensors
     if not any_number:
-        inputs = [*inputs, *(named.get(name.rstrip("?")) for name in op.inputs[len(inputs) :])]
+        by_name: list[Any] = [named.get(name.rstrip("?")) for name in op.inputs[len(inputs) :]]
+        inputs = inputs + by_name
     return b.emit(op, inputs, {**dict(zip(op.attrs, settings)), **named})
 
 

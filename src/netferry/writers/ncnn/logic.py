@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
+from netferry.errors import Decline
 from netferry.ir import Attrs, Value, sizes
 from netferry.writers.ncnn.arithmetic import binary, unary, wrapped
-from netferry.writers.ncnn.ranges import Range
-from netferry.writers.ncnn.target import LARGEST, Ncnn, is_writable, lowers
+from netferry.writers.ncnn.ranges import Range, is_never_negative
+from netferry.writers.ncnn.target import EXACT_INTEGERS, LARGEST, Ncnn, is_writable, lowers
 from netferry.writers.ncnn.views import View
 
 
@@ -75,6 +76,8 @@ def logical_xor(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
 def bitwise(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
     """Bit by bit along a new axis; the top bit counts negatively, as in two's complement."""
     name, count = t.node.op.name, min(8 * x.dtype.itemsize, 25)
+    if any(value.const and np.abs(value.const.array().astype(float)).max() > EXACT_INTEGERS for value in (x, y)):
+        raise Decline(f"ncnn holds integers as floats, which cannot hold a bit mask above {EXACT_INTEGERS:,}")
     weights = 2.0 ** np.arange(count)
     weights[-1] *= -1 if x.dtype.kind == "i" else 1
 
@@ -95,6 +98,10 @@ def cast(t: Ncnn, a: Attrs, x: Value) -> View | Value:
         return t.ne(x, 0)
     if a.dtype.kind == "f" or x.dtype.kind == "b":
         return t.view(x)
+    if a.dtype.kind == "u" and a.dtype.itemsize > 2 and x.dtype.kind == "i" and not is_never_negative(x):
+        raise Decline(
+            f"a negative number wraps to a {a.dtype} above {EXACT_INTEGERS:,}, which ncnn cannot hold exactly"
+        )
     whole = x if x.dtype.kind != "f" or x.made_by("floor", "ceil", "round", "trunc") else t.trunc(x)
     return t.view(whole) if np.can_cast(x.dtype, a.dtype) else wrapped(t, t.view(whole), a.dtype)
 

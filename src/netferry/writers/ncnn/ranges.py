@@ -95,6 +95,10 @@ def is_positive(value: Value) -> bool:
     return _sign(value) > 0
 
 
+def is_never_negative(value: Value) -> bool:
+    return _sign(value) >= 0
+
+
 def is_nonzero(value: Value) -> bool:
     numbers = _numbers(value)
     return is_positive(value) if numbers is None else bool(numbers.all())
