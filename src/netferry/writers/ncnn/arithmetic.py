@@ -81,6 +81,13 @@ def _like(t: Ncnn, value: Value, lead: View) -> Blob:
     return t.get(pieces, lead.blob.shape, views.inverted(lead.perm), lead.blob.batched)
 
 
+def require_exact(*operands: Value) -> None:
+    """A dtype's largest and smallest integers may serve as bounds, but arithmetic on them would be wrong."""
+    for operand in operands:
+        if operand.const is not None and operand.dtype.kind in "iu":
+            check_exact(operand.const.array(), as_bounds=False)
+
+
 def wrapped(t: Ncnn, view: View, dtype: np.dtype) -> View:
     """Integers of 8 and 16 bits overflow in real models, so their results are brought back into range."""
     if dtype.kind not in "iu" or dtype.itemsize > 2:
@@ -104,8 +111,10 @@ def unary_op(t: Ncnn, a: Attrs, x: Value) -> View:
 @lowers("add", "sub", "mul", "maximum", "minimum")
 def binary_op(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
     name = t.node.op.name
-    view = binary(t, name, x, y)
-    return view if name in ("maximum", "minimum") else wrapped(t, view, x.dtype)
+    if name in ("maximum", "minimum"):
+        return binary(t, name, x, y)
+    require_exact(x, y)
+    return wrapped(t, binary(t, name, x, y), x.dtype)
 
 
 @lowers("pow")
@@ -152,6 +161,7 @@ def _small_power(t: Ncnn, x: Value, exponent: float) -> Value:
 def floor_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         raise Decline("")
+    require_exact(x, y)
     # ncnn's division is approximate; half a unit keeps the quotient clear of the whole numbers.
     top, bottom = t.as_float(x), t.as_float(y)
     return t.cast(t.floor(t.held(binary(t, "div", t.add(top, t.mul(t.sign(bottom), 0.5)), bottom))), x.dtype)
@@ -161,6 +171,7 @@ def floor_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
 def trunc_div(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
     if x.dtype.kind == "f":
         return t.round(t.div(t.sub(x, t.fmod(x, y)), y))
+    require_exact(x, y)
     top = t.as_float(x)
     return t.cast(t.held(binary(t, "div", t.add(top, t.mul(t.sign(top), 0.5)), y)), x.dtype)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Attrs, Value, sizes
-from netferry.writers.ncnn.arithmetic import binary, unary, wrapped
+from netferry.writers.ncnn.arithmetic import binary, require_exact, unary, wrapped
 from netferry.writers.ncnn.ranges import Range, is_never_negative
 from netferry.writers.ncnn.target import EXACT_INTEGERS, LARGEST, Ncnn, is_writable, lowers
 from netferry.writers.ncnn.views import View
@@ -76,8 +76,7 @@ def logical_xor(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
 def bitwise(t: Ncnn, a: Attrs, x: Value, y: Value) -> Value:
     """Bit by bit along a new axis; the top bit counts negatively, as in two's complement."""
     name, count = t.node.op.name, min(8 * x.dtype.itemsize, 25)
-    if any(value.const and np.abs(value.const.array().astype(float)).max() > EXACT_INTEGERS for value in (x, y)):
-        raise Decline(f"ncnn holds integers as floats, which cannot hold a bit mask above {EXACT_INTEGERS:,}")
+    require_exact(x, y)
     weights = 2.0 ** np.arange(count)
     weights[-1] *= -1 if x.dtype.kind == "i" else 1
 

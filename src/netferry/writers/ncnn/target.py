@@ -307,10 +307,12 @@ def _check_storable(shape: Sequence[Size]) -> None:
         raise Decline(f"it needs a tensor of {count:,} elements, and ncnn counts them in 32 bits")
 
 
-def check_exact(integers: np.ndarray) -> None:
-    """The largest and smallest values of a dtype pass: they stand for "no bound", which they remain as floats."""
+def check_exact(integers: np.ndarray, as_bounds: bool = True) -> None:
+    """With `as_bounds`, a dtype's largest and smallest values pass: they stand for "no bound", as floats too."""
     ends = np.iinfo(integers.dtype)
-    inexact = (np.abs(integers.astype(np.float64)) > EXACT_INTEGERS) & (integers != ends.min) & (integers != ends.max)
+    inexact = np.abs(integers.astype(np.float64)) > EXACT_INTEGERS
+    if as_bounds:
+        inexact &= (integers != ends.min) & (integers != ends.max)
     if inexact.any():
         raise Decline(
             f"ncnn holds integers as floats, exact up to {EXACT_INTEGERS:,}, but {integers[inexact][0]} occurs"
