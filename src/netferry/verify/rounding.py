@@ -24,6 +24,7 @@ _JUMPS = {
     *("floor", "ceil", "round", "trunc", "sign", "floor_div", "trunc_div", "mod", "fmod"),
     *("eq", "ne", "gt", "lt", "ge", "le"),
 }
+_MOVES = ("reshape", "transpose", "slice", "split", "concat")
 _NOISE_BLOCK = 1 << 16
 _FLOAT32_ROUNDING = 2.0**-22
 _MOST_AMPLIFIED_ERROR = 1e-3
@@ -70,8 +71,13 @@ def excuse(
     return ""
 
 
-def _noisy_runs(graph: Graph, example: Example, size: Callable[[Value, np.ndarray], Any], pairs: int) -> list[Arrays]:
-    """Outputs with noise of this size added. The two runs of a pair get opposite noise, so one breaks each near-tie."""
+def _noisy_runs(
+    graph: Graph, example: Example, size: Callable[[Value, np.ndarray], Any], pairs: int, relative: bool = False
+) -> list[Arrays]:
+    """Outputs with noise of this size added, or with `relative` of this share of each element.
+
+    The two runs of a pair get opposite noise, so one breaks each near-tie.
+    """
 
     def run(seed: int, sign: int) -> Arrays:
         generator = np.random.default_rng(seed)
@@ -83,9 +89,14 @@ def _noisy_runs(graph: Graph, example: Example, size: Callable[[Value, np.ndarra
             if amount is None:
                 return array
             # Round numbers are exact in every runtime, so a tie between them excuses nothing.
-            sixteenths = array * 16
-            noise = np.resize(block[generator.integers(_NOISE_BLOCK // 2) :][: array.size], array.shape) * amount
-            return np.where(sixteenths == np.rint(sixteenths), array, array + noise)
+            result = np.array(array, order="C")
+            flat, step = result.reshape(-1), _NOISE_BLOCK // 2
+            for start in range(0, flat.size, step):
+                part = flat[start : start + step]
+                sixteenths = part * 16
+                noise = block[generator.integers(step) :][: part.size] * (part if relative else 1) * amount
+                np.add(part, noise, out=part, where=sixteenths != np.rint(sixteenths), casting="same_kind")
+            return result
 
         return evaluate(graph, example.inputs, adjust=adjust)
 
@@ -100,7 +111,9 @@ def _is_amplified(graph: Graph, example: Example, actual: Arrays, expected: Arra
 
 
 def _moved_by_rounding(graph: Graph, example: Example) -> list[float]:
-    up, down = _noisy_runs(graph, example, lambda _, array: np.abs(array) * _FLOAT32_ROUNDING, 1)
+    up, down = _noisy_runs(
+        graph, example, lambda value, _: None if value.made_by(*_MOVES) else _FLOAT32_ROUNDING, 1, True
+    )
     return [comparison.error_of(first, second) for first, second in zip(up, down)]
 
 
