@@ -66,7 +66,7 @@ def test_nested_loops_count_against_the_number_of_nodes(tmp_path, monkeypatch):
     assert_refused(script_file(tmp_path, body), "number of nodes .* above the limit")
 
 
-@pytest.mark.parametrize("header", ["for i in range(1000000000000):", "while True:"])
+@pytest.mark.parametrize("header", ["for i in range(1000000000000):", "while True:", "n = 1\nwhile n:"])
 def test_a_script_loop_without_end(tmp_path, header):
     path = script_file(tmp_path, f"{header}\n  n = 1\nreturn x")
     assert_refused(path, f"more than {limits.UNROLLED_STEPS:,} iterations", UnsupportedError)

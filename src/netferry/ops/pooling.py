@@ -69,6 +69,7 @@ class Pool(Op):
             counted = b.pad_spatial(b.full((1, 1, *spatial), 1, x.dtype), a.before, a.after, value=float(a.count_pads))
             return b.div(y, plain(b.pad_spatial(counted, [0] * len(far), windows.overhang(a, spatial, a.kernel))))
         counts = windows.window_counts(a, spatial, a.kernel)
+        windows.check_unrolled(sum(a.kernel))
         for axis, (size, stride, dilation, count) in enumerate(zip(a.kernel, a.strides, a.dilations, counts), 2):
             starts = range(0, size * dilation, dilation)
             parts = [b.slice(x, axis, start, start + (count - 1) * stride + 1, stride) for start in starts]

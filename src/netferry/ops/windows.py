@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from netferry import limits
+from netferry.errors import Decline
 from netferry.ir import Attrs, Shape, Size, Value, facts, sizes
 from netferry.ops.attributes import Attribute, Dim, Each, Int, expect
 from netferry.ops.builder import Builder
@@ -68,6 +70,12 @@ def taps(a: Attrs, kernel: Sequence[int], counts: Sequence[Size]) -> Iterator[tu
             slice(k * dilation, k * dilation + (count - 1) * stride + 1, stride)
             for k, dilation, count, stride in zip(position, a.dilations, counts, a.strides)
         )
+
+
+def check_unrolled(count: int) -> None:
+    """For decompositions that emit nodes for each tap."""
+    if count > limits.UNROLLED_STEPS:
+        raise Decline(f"its window would be unrolled over {count:,} taps, and the limit is {limits.UNROLLED_STEPS:,}")
 
 
 def tap_of(b: Builder, x: Value, tap: Sequence[slice]) -> Value:

@@ -18,12 +18,13 @@ from netferry.readers.pytorch.script_expressions import Evaluator, Frame, Raised
 from netferry.readers.pytorch.script_objects import Object
 
 _MOST_STATEMENTS = 5 * limits.NODES
+_MOST_STEPS = 5 * limits.UNROLLED_STEPS
 
 
 class Interpreter(Evaluator):
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive)
-        self._depth = self._statements = 0
+        self._depth = self._statements = self._steps = 0
         self.frame = Frame(None, {}, ())  # type: ignore[arg-type]
 
     def run(self, function: Function, args: list[Any], kwargs: dict[str, Any] | None = None) -> Any:
@@ -127,15 +128,30 @@ class Interpreter(Evaluator):
             return self._survey(node.body)
         for index in range(count):
             self._assign(node.target, index)
-            self._execute(node.body)
+            if not self._step(node.body):
+                return None
 
     def _repeat(self, node: ast.While) -> None:
-        for _ in range(limits.UNROLLED_STEPS):
-            going = self.decided(self.evaluate(node.test), node, "prim::Loop")
+        # The printer tests a variable, and assigns it at the end of the body.
+        test = node.test
+        is_endless = isinstance(test, ast.Constant) or (isinstance(test, ast.Name) and test.id not in _assigned([node]))
+        for _ in range(1 if is_endless else limits.UNROLLED_STEPS):
+            going = self.decided(self.evaluate(test), node, "prim::Loop")
             if not going:
                 return self._survey(node.body) if going is None else None
-            self._execute(node.body)
+            if not self._step(node.body):
+                return None
         self.lose(None, node, "prim::Loop", f"it has more than {limits.UNROLLED_STEPS:,} iterations")
+
+    def _step(self, body: Sequence[ast.stmt]) -> bool:
+        """Run one iteration. False if the path is lost: the model is refused then, so more would only cost time."""
+        self._steps += 1
+        limits.check("the number of iterations of all loops", self._steps, _MOST_STEPS)
+        if self.d.lost is not None:
+            self._survey(body)
+            return False
+        self._execute(body)
+        return True
 
     def _with(self, node: ast.With) -> None:
         manager = self.evaluate(node.items[0].context_expr)
@@ -149,10 +165,13 @@ class Interpreter(Evaluator):
         """Go through code that may or may not run, only to find the unknown ops in it."""
         with contextlib.suppress(Raised, LookupError, TypeError, ValueError, AttributeError):
             self._execute(statements)
-        for statement in statements:
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    self.frame.variables[node.id] = self.d.new(self.d.lost)
+        for name in _assigned(statements):
+            self.frame.variables[name] = self.d.new(self.d.lost)
+
+
+def _assigned(statements: Sequence[ast.stmt]) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
 
 
 def _raises(statement: ast.stmt) -> bool:

@@ -1,0 +1,47 @@
+"""One small file for each kind of fault that fuzzing has found."""
+
+import pytest
+
+from netferry import UnsupportedError
+from tests.support.commands import noise
+from tests.support.written_models import MODULE, assert_refused, onnx_file, script_file
+
+
+def with_attribute(instructions):
+    return MODULE.replace(b"}", b"}X\1\0\0\0w" + instructions + b"s")
+
+
+@pytest.mark.parametrize(
+    ("instructions", "message"),
+    [
+        (b"Nr\xff\xff\xff\x7fj\xfe\xff\xff\x7f", "not a valid pickle"),
+        (b"\x96" + (1 << 40).to_bytes(8, "little"), "not a valid pickle"),
+        (b"})" + b"\x85" * 200_000 + b"Ns", "not a valid pickle"),
+        (b")" + b"q\0h\0\x86" * 60, "items in a pickle .* above the limit"),
+        (b"]q\0h\0a", "items in a pickle .* above the limit"),
+        (b"ctorch\nSize\n}b", "not a valid pickle"),
+    ],
+    ids=["memo index", "declared length", "deep key", "doubling", "cycle", "state of a builder"],
+)
+def test_pickles_that_ask_for_too_much(tmp_path, instructions, message):
+    assert_refused(script_file(tmp_path, "return self.w", with_attribute(instructions)), message)
+
+
+def test_a_loop_is_left_once_a_tensor_decides_the_path(tmp_path):
+    body = "for i in range(20000):\n  for j in range(20000):\n    if bool(torch.sum(x)):\n      n = 1\nreturn x"
+    assert_refused(script_file(tmp_path, body), "depends on the values in a tensor", UnsupportedError)
+
+
+def test_nested_loops_share_one_limit(tmp_path):
+    body = "for i in range(20000):\n  for j in range(20000):\n    pass\nreturn x"
+    assert_refused(script_file(tmp_path, body), "iterations of all loops .* above the limit")
+
+
+def test_a_stored_index_outside_the_tensor(tmp_path):
+    path = onnx_file(tmp_path, "y = ScatterElements <axis = 1> (x, i, u)", i=[[31], [0]], u=noise(2, 1))
+    assert_refused(path, "index lies outside", UnsupportedError, "ncnn")
+
+
+def test_a_window_too_long_to_unroll(tmp_path):
+    pool = 'y = AveragePool <auto_pad = "SAME_LOWER", dilations = [2], kernel_shape = [30000]> (x)'
+    assert_refused(onnx_file(tmp_path, pool, 19, "float[1,1,6] x"), "unrolled over", UnsupportedError, "ncnn")
