@@ -92,6 +92,7 @@ def test_a_graph_of_2000_nodes_is_grouped_and_searchable(tmp_path):
     assert (seen["title"], seen["images"], seen["matches"], seen["chosen"]) == ("net.onnx · netferry", 0, 1, 1)
     assert seen["boxes"] < 30 and seen["points"] >= 2000
     assert "block777" in seen["details"] and "stage15" in seen["trail"] and "ncnn: verified" in seen["verdict"]
+    assert "block776 · add" in seen["details"]
     assert "→ linear" in seen["fused"] and HOSTILE in seen["interface"]
 
 

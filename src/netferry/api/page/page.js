@@ -11,7 +11,7 @@ function filled(element, attributes, children) {
     if (name === "click") element.addEventListener("click", value);
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat(2)) element.append(child);
+  for (const child of children.flat(Infinity)) element.append(child);
   return element;
 }
 const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
