@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from netferry.errors import Decline, InputError
-from netferry.ir import Graph
+from netferry.ir import Graph, sizes
 from netferry.ops import OPS, Builder, evaluate
 from netferry.ops.declaration import as_list
 from tests.support.op_cases import CASES, built, image, other_inputs
@@ -99,3 +99,15 @@ def test_an_index_out_of_range_asks_for_a_real_input():
     graph, _ = CASES["take_embedding"]()
     with pytest.raises(InputError, match="Give a real example"):
         evaluate(graph, [np.full((1, 5), 99)])
+
+
+def test_clamped_shape_arithmetic_folds_to_a_size():
+    b, height = Builder(Graph()), sizes.symbol("H", 9)
+    missing = b.sub(12.0, b.const(height, np.float32))
+    for value, expected in (
+        (b.clip(missing, 0, 2), [2, 1, 0]),
+        (b.relu(missing), [3, 1, 0]),
+        (b.abs(missing), [3, 1, 4]),
+    ):
+        (size,) = b.as_sizes(b.cast(value, np.int64))
+        assert [sizes.substitute(size, {sizes.as_symbol(height): n}) for n in (9, 11, 16)] == expected

@@ -6,11 +6,12 @@ import math
 
 import numpy as np
 
-from netferry.ir import Attrs, Type, Value
+from netferry.ir import Attrs, Type, Value, sizes
+from netferry.ir.ratio import Ratio
 from netferry.ops.attributes import Axis, Bool, Float
 from netferry.ops.builder import Builder
 from netferry.ops.declaration import Op, expect_dtypes, register
-from netferry.ops.elementwise import FLOAT, NUMBER, Elementwise, declare, erf
+from netferry.ops.elementwise import FLOAT, NUMBER, Elementwise, declare, each_size, erf, size_extreme
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -24,6 +25,12 @@ def softmax(x: np.ndarray, axis: int) -> np.ndarray:
     return powers
 
 
+def _clipped_size(x: Ratio, low: float, high: float) -> Ratio:
+    for pick, bound in ((sizes.maximum, low), (sizes.minimum, high)):
+        x = x if math.isinf(bound) else size_extreme(pick, x, Ratio.of(bound))
+    return x
+
+
 def _softplus(b: Builder, x: Value) -> Value:
     return b.add(b.relu(x), b.log1p(b.exp(b.neg(b.abs(x)))))
 
@@ -32,7 +39,9 @@ def _prelu(b: Builder, x: Value, slope: Value) -> Value:
     return b.add(b.maximum(x, 0), b.mul(b.minimum(x, 0), slope))
 
 
-declare("relu", lambda x: np.maximum(x, 0), NUMBER, lambda b, x: b.maximum(x, 0))
+declare(
+    "relu", lambda x: np.maximum(x, 0), NUMBER, lambda b, x: b.maximum(x, 0), lambda x: _clipped_size(x, 0, math.inf)
+)
 declare("sigmoid", sigmoid, FLOAT, lambda b, x: b.reciprocal(b.add(b.exp(b.neg(x)), 1)))
 declare("silu", lambda x: x * sigmoid(x), FLOAT, lambda b, x: b.mul(x, b.sigmoid(x)))
 declare("softplus", lambda x: np.logaddexp(x, 0), FLOAT, _softplus)
@@ -65,6 +74,9 @@ class Clip(Elementwise):
 
     def reference(self, a: Attrs, x: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(x, a.min), a.max)
+
+    def fold_sizes(self, a: Attrs, x: np.ndarray) -> np.ndarray:
+        return each_size(lambda size: _clipped_size(size, a.min, a.max), x)
 
     def decompose(self, b: Builder, a: Attrs, x: Value) -> Value:
         x = x if a.min == -math.inf else b.maximum(x, a.min)

@@ -50,11 +50,11 @@ def declare(
     if decompose is not None:
         vars(op)["decompose"] = lambda b, a, *values: decompose(b, *values)
     if on_sizes is not None:
-        vars(op)["fold_sizes"] = lambda a, *arrays: _each(on_sizes, *arrays)
+        vars(op)["fold_sizes"] = lambda a, *arrays: each_size(on_sizes, *arrays)
     add(op)
 
 
-def _each(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
+def each_size(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     spread = np.broadcast_arrays(*arrays)
     results = [function(*map(Ratio.of, items)) for items in zip(*(array.flat for array in spread))]
     return np.array(results, object).reshape(spread[0].shape)
@@ -95,7 +95,7 @@ def _size_power(base: Ratio, exponent: Ratio) -> Any:
     return math.prod([base] * count)
 
 
-def _size_extreme(pick: Callable[..., Any], x: Ratio, y: Ratio) -> Ratio:
+def size_extreme(pick: Callable[..., Any], x: Ratio, y: Ratio) -> Ratio:
     return Ratio(pick(x.numerator * y.denominator, y.numerator * x.denominator), x.denominator * y.denominator)
 
 
@@ -187,7 +187,7 @@ for _name, _function in {
     declare(_name, _function)
 
 declare("neg", np.negative, NUMBER, lambda b, x: b.sub(0, x), operator.neg)
-declare("abs", np.abs, NUMBER)
+declare("abs", np.abs, NUMBER, on_sizes=lambda x: size_extreme(sizes.maximum, x, -x))
 declare("sign", np.sign, NUMBER, _sign)
 declare("floor", np.floor, on_sizes=Ratio.floor)
 declare("ceil", np.ceil, on_sizes=Ratio.ceil)
@@ -214,8 +214,8 @@ _binary = functools.partial(declare, inputs=("x", "y"))
 _symmetric = functools.partial(_binary, commutative=True)
 _symmetric("add", np.add, NUMBER, on_sizes=operator.add)
 _symmetric("mul", np.multiply, NUMBER, on_sizes=operator.mul)
-_symmetric("maximum", np.maximum, NUMBER, on_sizes=functools.partial(_size_extreme, sizes.maximum))
-_symmetric("minimum", np.minimum, NUMBER, on_sizes=functools.partial(_size_extreme, sizes.minimum))
+_symmetric("maximum", np.maximum, NUMBER, on_sizes=functools.partial(size_extreme, sizes.maximum))
+_symmetric("minimum", np.minimum, NUMBER, on_sizes=functools.partial(size_extreme, sizes.minimum))
 _binary("sub", np.subtract, NUMBER, on_sizes=operator.sub)
 _binary("div", np.divide, on_sizes=operator.truediv)
 _binary("floor_div", np.floor_divide, NUMBER, _floor_div, lambda x, y: (x / y).floor())
@@ -283,7 +283,7 @@ class Cast(Elementwise):
 
     def fold_sizes(self, a: Attrs, x: np.ndarray) -> np.ndarray:
         if a.dtype.kind == "b":
-            return _each(lambda item: _size_comparison("!=", item, Ratio(0)), x)
+            return each_size(lambda item: _size_comparison("!=", item, Ratio(0)), x)
         if a.dtype.itemsize < 4 and any(isinstance(item, (Sym, Ratio)) for item in x.flat):
             raise Decline("a size may not fit so narrow a dtype")
-        return x if a.dtype.kind == "f" else _each(Ratio.trunc, x)
+        return x if a.dtype.kind == "f" else each_size(Ratio.trunc, x)
