@@ -202,6 +202,29 @@ case("triangles", lambda x: [x.tril(1), x.triu(-1), x.diagonal(1, 2, 0), x.trace
 case("diagonals", lambda x: [paddle.diag(x, 1), paddle.diag(x[0], -1, 2), F.diag_embed(x, 1, 0, 2)], floats(3, 4))
 case("diagonal_scatter", lambda x, y: paddle.diagonal_scatter(x, y, 1), floats(3, 5), floats(3))
 case("inverse", lambda x: x @ paddle.inverse(paddle.assign(np.float32([[1, 2], [-3, 0.5]]))), floats(3, 2))
+case(
+    "systems",
+    lambda a, y, v: [
+        *(paddle.inverse(a), paddle.linalg.matrix_power(a, -2), paddle.linalg.det(a), paddle.linalg.slogdet(a)),
+        *(paddle.linalg.solve(a, y), paddle.linalg.solve(a, v)),
+    ],
+    given([[[0, 2, -1], [3, 1, 0.5], [-1, 0.5, 2]], [[2, 0, 1], [1, -3, 0], [0.5, 1, -2]]], dtype="float32"),
+    *(floats(2, 3, 4), floats(2, 3)),
+)
+case(
+    "triangular_systems",
+    lambda a, y: [
+        *(paddle.linalg.triangular_solve(a, y), paddle.linalg.triangular_solve(a, y, False, True, True)),
+        *(paddle.linalg.cholesky(a), paddle.linalg.cholesky(a, True)),
+        *(paddle.linalg.cholesky_solve(y, a), paddle.linalg.cholesky_solve(y, a, True)),
+    ],
+    *(given([[4, 1, -1], [1, 3, 0.5], [-1, 0.5, 2]], dtype="float32"), floats(3, 4)),
+)
+case("special", each("lgamma digamma i0 i0e i1 i1e"), floats(N, L, low=-5, high=5))
+case(
+    "special_in_range", lambda x: [paddle.erfinv(2 * x - 1), *(paddle.polygamma(x, n) for n in (1, 2))], positive(2, L)
+)
+case("special_gammaln", each("gammaln"), floats(N, L, low=-5, high=5), only="pir")
 case("mode", lambda i: [paddle.mode(i, 1), paddle.mode(i, 0, True)], ints(4, 7))
 case("histogram", lambda x: [paddle.histogram(x, 5), paddle.histogram(x, 4, -1, 1)], X)
 case("density", lambda x, w: paddle.histogram(x, 4, -1, 2, w, True), floats(20), positive(20), only="pir")

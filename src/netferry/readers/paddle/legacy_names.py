@@ -186,6 +186,11 @@ histogram: X
 shard_index: X
 print: In
 inverse: Input -> Output
+determinant = det: Input
+slogdeterminant = slogdet: Input
+solve triangular_solve cholesky_solve: X Y
+cholesky erfinv lgamma digamma: X
+i0 i0e i1 i1e polygamma: x -> out
 write_to_array = array_write: Out X I
 read_from_array = array_read: X I
 lod_array_length = array_length: X

@@ -1,4 +1,4 @@
-"""Matrix products, diagonals and triangles."""
+"""Matrix products, diagonals, triangles and linear systems."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Value
-from netferry.ops.compose import matrices
+from netferry.ops.compose import matrices, systems
 from netferry.ops.compose.einsum import einsum
 from netferry.readers.paddle.importers.shape import flatten2
 from netferry.readers.paddle.importers.table import Context, imports
@@ -90,12 +90,7 @@ def cross(b: Context, x: Value, y: Value, *, axis: int = _ANY_AXIS) -> Value:
 
 @imports("matrix_power")
 def matrix_power(b: Context, x: Value, *, n: int) -> Value:
-    if n < 0:
-        raise Decline("a negative power needs the inverse of a matrix")
-    if n < 2:
-        return x if n else b.expand(matrices.eye(b, x.shape[-1], x.shape[-1], x.dtype), x.shape)
-    even = matrix_power(b, b.matmul(x, x), n=n // 2)
-    return b.matmul(even, x) if n % 2 else even
+    return systems.matrix_power(b, x, n)
 
 
 @imports("tril")
@@ -148,7 +143,41 @@ def fill_diagonal_tensor(b: Context, x: Value, y: Value, *, offset: int, dim1: i
 
 @imports("inverse")
 def inverse(b: Context, x: Value) -> Value:
-    """Thin-plate splines invert a constant."""
-    if x.const is None:
-        raise Decline("only a constant matrix can be inverted")
-    return b.const(np.linalg.inv(x.const.array().astype(np.float64)), x.dtype)
+    return systems.inverse(b, x)
+
+
+@imports("det")
+def det(b: Context, x: Value) -> Value:
+    return systems.det(b, x)
+
+
+@imports("slogdet")
+def slogdet(b: Context, x: Value) -> Value:
+    # PIR stores the type of the input for this result.
+    b.stored_types_hold = False
+    return b.concat([b.unsqueeze(part, 0) for part in systems.slogdet(b, x)], 0)
+
+
+@imports("solve")
+def solve(b: Context, x: Value, y: Value) -> Value:
+    if y.rank == 1 or y.shape == x.shape[:-1]:
+        return b.squeeze(systems.solve(b, x, b.unsqueeze(y, -1)), -1)
+    return systems.solve(b, x, y)
+
+
+@imports("triangular_solve")
+def triangular_solve(
+    b: Context, x: Value, y: Value, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Value:
+    triangle = systems.triangle(b, x, upper, unitriangular)
+    return systems.solve(b, b.swap(triangle) if transpose else triangle, y)
+
+
+@imports("cholesky")
+def cholesky(b: Context, x: Value, *, upper: bool = False) -> Value:
+    return systems.cholesky(b, x, upper)
+
+
+@imports("cholesky_solve")
+def cholesky_solve(b: Context, x: Value, y: Value, *, upper: bool = False) -> Value:
+    return systems.cholesky_solve(b, y, x, upper)

@@ -1,4 +1,4 @@
-"""Less common products, and linear systems. No target has a solver, so elimination is unrolled."""
+"""Less common products, and linear systems."""
 
 from __future__ import annotations
 
@@ -6,18 +6,14 @@ import functools
 
 import numpy as np
 
-from netferry.errors import Decline
-from netferry.ir import Size, Value, facts, sizes
+from netferry.ir import Size, Value, sizes
 from netferry.ops import Builder
-from netferry.ops.compose import matrices
+from netferry.ops.compose import matrices, systems
 from netferry.ops.compose.einsum import einsum
-from netferry.ops.declaration import broadcast
 from netferry.readers.pytorch.aten import products, reductions, scans
 from netferry.readers.pytorch.aten.arithmetic import binary
 from netferry.readers.pytorch.aten.operands import FLOAT, Ints, Operand, Values, at_least, floating, promote
 from netferry.readers.pytorch.aten.table import imports
-
-_LARGEST_SYSTEM = 128
 
 
 @imports("dot")
@@ -133,60 +129,12 @@ def _corrcoef(b: Builder, self: Value) -> Value:
 
 @imports("matrix_power linalg_matrix_power")
 def _matrix_power(b: Builder, self: Value, n: int) -> Value:
-    if n < 0:
-        return _matrix_power(b, _inverse(b, self), -n)
-    if n <= 1:
-        return self if n else _identity(b, self)
-    half = _matrix_power(b, b.matmul(self, self), n // 2)
-    return b.matmul(half, self) if n % 2 else half
-
-
-def _identity(b: Builder, like: Value) -> Value:
-    return b.expand(matrices.eye(b, like.shape[-1], like.shape[-1], like.dtype), like.shape)
-
-
-def _order(matrix: Value) -> int:
-    order = facts.fixed(matrix.shape[-1], "the size of a linear system")
-    if order > _LARGEST_SYSTEM:
-        raise Decline(f"elimination is unrolled, so the matrix may have at most {_LARGEST_SYSTEM} rows, not {order}")
-    return order
-
-
-def _eliminate(b: Builder, system: Value, order: int) -> tuple[Value, Value]:
-    """Gauss-Jordan with row pivoting: what is left of the right-hand sides, and factors of the determinant."""
-    rows, factors = b.unsqueeze(b.iota(order), 1), [b.full((*system.shape[:-2], 1), 1, system.dtype)]
-    for step in range(order):
-        best = b.add(b.argmax(b.abs(b.slice(b.narrow(system, -1, 0, 1), -2, step, order)), -2, True), step)
-        chosen = b.eq(rows, best)
-        pivot_row = b.reduce_sum(b.mul(system, b.cast(chosen, system.dtype)), [-2], True)
-        system = b.where(chosen, b.narrow(system, -2, step, 1), system)
-        pivot, rest = b.narrow(pivot_row, -1, 0, 1), b.python_slice(pivot_row, -1, 1, None)
-        factors.append(b.squeeze(b.where(b.eq(best, step), pivot, b.neg(pivot)), -1))
-        if rest.shape[-1] == 0:
-            break
-        # A singular matrix has a zero determinant, whatever the later steps give; they need only stay finite.
-        rest = b.div(rest, b.add(pivot, b.cast(b.eq(pivot, 0), pivot.dtype)))
-        column, others = b.split(system, -1, [1, rest.shape[-1]])
-        system = b.where(b.eq(rows, step), rest, b.sub(others, b.mul(column, rest)))
-    return system, b.concat(factors, -1)
-
-
-def _solved(b: Builder, matrix: Value, sides: Value, left: bool = True) -> Value:
-    if not left:
-        return b.swap(_solved(b, b.swap(matrix), b.swap(sides)))
-    if matrix.const is not None and sides.const is not None:
-        return b.const(
-            np.linalg.solve(*[x.array().astype(np.float64) for x in (matrix.const, sides.const)]), sides.dtype
-        )
-    batch = (*broadcast(matrix.shape[:-2], sides.shape[:-2]), 1, 1)
-    if 0 in sides.shape:
-        return b.expand(sides, batch)
-    return _eliminate(b, b.concat([b.expand(matrix, batch), b.expand(sides, batch)], -1), _order(matrix))[0]
+    return systems.matrix_power(b, self, n)
 
 
 @imports("inverse")
 def _inverse(b: Builder, self: Value) -> Value:
-    return _solved(b, self, _identity(b, self))
+    return systems.inverse(b, self)
 
 
 @imports("linalg_inv")
@@ -196,7 +144,7 @@ def _linalg_inv(b: Builder, A: Value) -> Value:
 
 def _first_zero_pivot(b: Builder, matrix: Value) -> Value:
     """LAPACK's `info`: the number of the first pivot that is zero, or 0."""
-    zero = b.cast(b.eq(_eliminate(b, matrix, _order(matrix))[1], 0), FLOAT)
+    zero = b.cast(b.eq(systems.pivots(b, matrix), 0), FLOAT)
     return b.cast(b.argmax(zero, -1), np.int32)
 
 
@@ -208,8 +156,8 @@ def _linalg_inv_ex(b: Builder, A: Value, check_errors: bool = False) -> list[Val
 @imports("linalg_solve")
 def _solve(b: Builder, A: Value, B: Value, left: bool = True) -> Value:
     if B.rank == 1 or B.shape == A.shape[:-1]:
-        return b.squeeze(_solved(b, A, b.unsqueeze(B, -1), left), -1)
-    return _solved(b, A, B, left)
+        return b.squeeze(systems.solve(b, A, b.unsqueeze(B, -1), left), -1)
+    return systems.solve(b, A, B, left)
 
 
 @imports("linalg_solve_ex")
@@ -217,16 +165,11 @@ def _solve_ex(b: Builder, A: Value, B: Value, left: bool = True, check_errors: b
     return [_solve(b, A, B, left), _first_zero_pivot(b, A)]
 
 
-def _triangle(b: Builder, x: Value, upper: bool, unit: bool = False) -> Value:
-    kept = matrices.triu(b, x, int(unit)) if upper else matrices.tril(b, x, -int(unit))
-    return b.add(kept, _identity(b, x)) if unit else kept
-
-
 @imports("linalg_solve_triangular")
 def _solve_triangular(
     b: Builder, self: Value, B: Value, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Value:
-    return _solved(b, _triangle(b, self, upper, unitriangular), B, left)
+    return systems.solve(b, systems.triangle(b, self, upper, unitriangular), B, left)
 
 
 @imports("linalg_tensorinv")
@@ -237,13 +180,12 @@ def _tensorinv(b: Builder, self: Value, ind: int = 2) -> Value:
 
 @imports("linalg_det")
 def _det(b: Builder, A: Value) -> Value:
-    return b.reduce_prod(_eliminate(b, A, _order(A))[1], [-1])
+    return systems.det(b, A)
 
 
 @imports("linalg_slogdet")
 def _slogdet(b: Builder, A: Value) -> list[Value]:
-    factors = _eliminate(b, A, _order(A))[1]
-    return [b.reduce_prod(b.sign(factors), [-1]), b.reduce_sum(b.log(b.abs(factors)), [-1])]
+    return systems.slogdet(b, A)
 
 
 @imports("det")
@@ -264,33 +206,25 @@ def _logdet(b: Builder, self: Value) -> Value:
 
 @imports("linalg_cholesky cholesky")
 def _cholesky(b: Builder, self: Value, upper: bool = False) -> Value:
-    rest, columns, order = b.swap(self) if upper else self, [], _order(self)
-    for step in range(order):
-        first = b.narrow(rest, -1, 0, 1)
-        column = b.div(first, b.sqrt(b.narrow(first, -2, 0, 1)))
-        columns.append(b.pad_axis(column, -2, step, 0))
-        rest = b.python_slice(b.python_slice(b.sub(rest, b.mul(column, b.swap(column))), -1, 1, None), -2, 1, None)
-    lower = b.concat(columns, -1) if columns else self
-    return b.swap(lower) if upper else lower
+    return systems.cholesky(b, self, upper)
 
 
 @imports("cholesky_solve")
 def _cholesky_solve(b: Builder, self: Value, input2: Value, upper: bool = False) -> Value:
-    lower = _triangle(b, b.swap(input2) if upper else input2, False)
-    return _solved(b, b.swap(lower), _solved(b, lower, self))
+    return systems.cholesky_solve(b, input2, self, upper)
 
 
 @imports("cholesky_inverse")
 def _cholesky_inverse(b: Builder, self: Value, upper: bool = False) -> Value:
-    return _cholesky_solve(b, _identity(b, self), self, upper)
+    return _cholesky_solve(b, systems.identity(b, self), self, upper)
 
 
 @imports("triangular_solve")
 def _triangular_solve(
     b: Builder, self: Value, A: Value, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> list[Value]:
-    triangle = _triangle(b, A, upper, unitriangular)
-    y = _solved(b, b.swap(triangle) if transpose else triangle, self)
+    triangle = systems.triangle(b, A, upper, unitriangular)
+    y = systems.solve(b, b.swap(triangle) if transpose else triangle, self)
     return [y, b.expand(A, (*y.shape[:-2], 1, 1))]
 
 
@@ -301,4 +235,4 @@ def _tensorsolve(b: Builder, self: Value, other: Value, dims: Ints | None = None
         b.transpose(self, [axis for axis in range(self.rank) if axis not in last] + last),
         sizes.product(other.shape),
     )
-    return b.reshape(_solved(b, b.reshape(x, (side, side)), b.reshape(other, (side, 1))), x.shape[other.rank :])
+    return b.reshape(systems.solve(b, b.reshape(x, (side, side)), b.reshape(other, (side, 1))), x.shape[other.rank :])

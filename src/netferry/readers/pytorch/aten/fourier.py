@@ -10,6 +10,7 @@ import numpy as np
 from netferry.ir import Size, Value, facts, sizes
 from netferry.ops import Builder
 from netferry.ops.compose import matrices, spectral
+from netferry.ops.compose.special import bessel_i0
 from netferry.readers.pytorch.aten.operands import (
     FLOAT,
     Complex,
@@ -21,7 +22,6 @@ from netferry.readers.pytorch.aten.operands import (
     floating,
     scaled,
 )
-from netferry.readers.pytorch.aten.special import bessel_i0
 from netferry.readers.pytorch.aten.table import imports, register
 
 
