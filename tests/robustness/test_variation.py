@@ -70,3 +70,32 @@ def test_layer_names_stay_text_in_each_target(tmp_path, name):
     compile((out / "m_pnnx.py").read_bytes(), "m_pnnx.py", "exec")
     page = (out / "m.report.html").read_text(encoding="utf-8")
     assert page.count("</script>") == page.count("<script")
+
+
+@pytest.mark.parametrize("name", ["块", "couche é", "À\\303", "a😀"])
+def test_a_traced_layer_with_a_non_ascii_name(tmp_path, name):
+    import torch
+
+    model, x = torch.nn.Sequential(), noise(2, 3)
+    model.add_module(name, torch.nn.Linear(3, 4))
+    torch.jit.trace(model, torch.from_numpy(x)).save(tmp_path / "model.pt")
+    expected = model(torch.from_numpy(x)).detach().numpy()
+    result = netferry.convert(tmp_path / "model.pt", "onnx", [x], outputs=[name], expect=[expected])
+    assert result.verified
+    assert result.report["outputs"][0]["name"] == name
+
+
+@pytest.mark.parametrize("parser", ["pnnx", "pdmodel", "onnx"])
+@pytest.mark.parametrize(
+    ("start", "cause"), [(b"version https://git-lfs.github.com/spec/v1", "LFS"), (b"\n<!DOCTYPE html>", "HTML page")]
+)
+def test_a_failed_download_of_the_weights_is_named(tmp_path, parser, start, cause):
+    if parser == "onnx":
+        netferry.convert(WRITTEN[parser](tmp_path), "onnx", name="split", external_data="weights", verify=False)
+        path, weights = tmp_path / "split.onnx", tmp_path / "weights"
+    else:
+        model = model_for(parser, tmp_path)
+        path, weights = model.write(tmp_path), tmp_path / next(name for name in model.files if name != model.main)
+    weights.write_bytes(start.ljust(4096))
+    with pytest.raises(netferry.InputError, match=cause):
+        netferry.convert(path, verify=False)

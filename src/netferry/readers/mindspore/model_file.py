@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netferry.errors import InputError, UnsupportedError
-from netferry.formats import protobuf
+from netferry.formats import downloads, protobuf
 from netferry.ir import Tensor
 from netferry.ir.tensor import MappedFile
 
@@ -140,6 +140,7 @@ class ModelFile:
                 raise InputError(
                     f"the weights file {location!r} cannot be read. Keep the _variables folder beside the model."
                 ) from None
+            downloads.check_weights(repr(location), self._external[location].data)
         return self._external[location]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from netferry import limits
 from netferry.errors import Decline, InputError
+from netferry.formats import downloads
 from netferry.formats.onnx import BFLOAT16, DTYPES
 from netferry.formats.protobuf import payload
 from netferry.ir import Tensor
@@ -116,6 +117,5 @@ class Storage:
             file = MappedFile(target)
         except OSError as error:
             raise InputError(f"the external data file {location!r} cannot be read: {error.strerror}.") from None
-        if file.data[:23] == b"version https://git-lfs":
-            raise InputError(f"the external data file {location!r} is a Git LFS pointer. Run `git lfs pull` first.")
+        downloads.check_weights(repr(location), file.data)
         return file

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from netferry import limits
 from netferry.errors import InputError
-from netferry.formats import protobuf
+from netferry.formats import downloads, protobuf
 from netferry.ir import Tensor
 from netferry.ir.tensor import MappedFile
 from netferry.readers.paddle.program import DTYPE_NAMES, Program, Stored
@@ -82,10 +82,7 @@ def _agree(stored: Stored, declared: Stored) -> bool:
 def _check_content(path: Path, head: bytes) -> None:
     if not head:
         raise InputError(f"the weights file {path} is empty. Copy or export it again.")
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"the weights file {path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.")
-    if head.lstrip().startswith(b"<"):
-        raise InputError(f"the weights file {path} is an HTML page. Download it again, from the link to the raw file.")
+    downloads.check_weights(path, head)
     if head.startswith(b"\x80"):
         raise InputError(
             f"{path} is a training checkpoint (.pdparams), not inference weights (.pdiparams). "

@@ -11,7 +11,7 @@ import numpy as np
 
 from netferry import limits
 from netferry.errors import Gap, InputError, UnsupportedError
-from netferry.formats import pnnx
+from netferry.formats import downloads, pnnx
 from netferry.formats.archive import Archive
 from netferry.formats.pnnx import Operator, Shaped
 from netferry.ir import Graph, Origin, Sym, Tensor, Type, Value, sizes
@@ -38,6 +38,8 @@ class Store:
         if self._archive is None:
             if not self.path.is_file():
                 raise InputError(f"the weights file {self.path} is missing. Put it beside the .param file.")
+            with self.path.open("rb") as file:
+                downloads.check_weights(self.path, file.peek())
             self._archive = Archive(self.path)
         return self._archive
 

@@ -15,6 +15,8 @@ from netferry.readers.pytorch import locations, pickles
 
 _DEFINITION = re.compile(r"^(?:class|def) (\w+)\(?(\w*)", re.MULTILINE)
 _METHOD = re.compile(r"^  def (\w+)\((?:self: [\w.]+)?", re.MULTILINE)
+# PyTorch spells each byte of a non-ASCII letter in octal. Where C's char is signed, the digits count down from "0".
+_ESCAPES = re.compile(r"\\\\|(?:\\(?!000)(?:[23][0-7]{2}|[./0][)-0]{2}))+")
 
 
 class Function(NamedTuple):
@@ -97,8 +99,15 @@ class Code:
                 self._definitions[name] = definition or Function(_parse(own, file), file, line)
 
 
+def _unescaped(match: re.Match[str]) -> str:
+    if match[0] == "\\\\":
+        return match[0]
+    numbers = [[ord(digit) - ord("0") for digit in escape] for escape in match[0].split("\\")[1:]]
+    return bytes((64 * high + 8 * middle + low) % 256 for high, middle, low in numbers).decode(errors="replace")
+
+
 def _parse(text: str, file: str) -> Any:
     try:
-        return ast.parse(text).body[0]
+        return ast.parse(_ESCAPES.sub(_unescaped, text)).body[0]
     except (SyntaxError, MemoryError) as error:
         raise InputError(f"{file} in the model is not valid TorchScript ({error}). Export the model again.") from None
