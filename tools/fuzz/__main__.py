@@ -7,6 +7,7 @@ import importlib
 import os
 import pickle
 import shutil
+import signal
 import sys
 from collections import Counter
 from pathlib import Path
@@ -52,22 +53,24 @@ def _fuzz(parser: str, limits: workers.Limits, options: argparse.Namespace) -> i
     models = seeds.load(parser, options.models)
     case_of = functools.partial(cases.draw, models, options.seed)
     counts, seconds = Counter[str](), 0.0
-    with contextlib.closing(workers.run(case_of, range(sys.maxsize), limits)) as outcomes:
-        for number, verdict, cpu_seconds in outcomes:
-            counts[verdict.kind] += 1
-            if verdict.is_finding and counts[verdict.kind] <= _KEPT_OF_EACH_KIND:
-                folder = FINDINGS / parser / f"{options.seed}-{number}"
-                _keep(folder, case_of(number), verdict)
-                print(f"  {verdict.kind}: {os.path.relpath(folder)}", flush=True)
-            seconds += cpu_seconds
-            if seconds >= options.minutes * 60:
-                break
-    total, converted, refused = counts.total(), counts.pop("converted", 0), counts.pop("refused", 0)
-    print(
-        f"{parser}: {total:,} cases from {len(models):,} models in {seconds / 60:.1f} CPU minutes: "
-        f"{converted:,} converted, {refused:,} refused, {counts.total():,} findings of {len(counts)} kinds",
-        flush=True,
-    )
+    try:
+        with contextlib.closing(workers.run(case_of, range(sys.maxsize), limits)) as outcomes:
+            for number, verdict, cpu_seconds in outcomes:
+                counts[verdict.kind] += 1
+                if verdict.is_finding and counts[verdict.kind] <= _KEPT_OF_EACH_KIND:
+                    folder = FINDINGS / parser / f"{options.seed}-{number}"
+                    _keep(folder, case_of(number), verdict)
+                    print(f"  {verdict.kind}: {os.path.relpath(folder)}", flush=True)
+                seconds += cpu_seconds
+                if seconds >= options.minutes * 60:
+                    break
+    finally:  # an interrupted run still says how far it got
+        total, converted, refused = counts.total(), counts.pop("converted", 0), counts.pop("refused", 0)
+        print(
+            f"{parser}: {total:,} cases from {len(models):,} models in {seconds / 60:.1f} CPU minutes: "
+            f"{converted:,} converted, {refused:,} refused, {counts.total():,} findings of {len(counts)} kinds",
+            flush=True,
+        )
     return counts.total()
 
 
@@ -95,4 +98,7 @@ def _replay(parser: str, limits: workers.Limits) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.exit(main())
+    sys.exit(128 + signal.SIGINT)

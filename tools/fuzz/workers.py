@@ -41,7 +41,7 @@ def run(case_of: Callable[[int], Case], numbers: range, limits: Limits) -> Itera
         log = Path(scratch, "log")
         while numbers:
             ours, theirs = context.Pipe(duplex=False)
-            worker = context.Process(target=_serve, args=(theirs, case_of, numbers, limits, log), daemon=True)
+            worker = context.Process(target=_serve, args=(ours, theirs, case_of, numbers, limits, log), daemon=True)
             worker.start()
             theirs.close()
             try:
@@ -68,11 +68,21 @@ def _next_outcome(connection: Connection, worker: Any, number: int, limits: Limi
         return Outcome(number, Verdict(f"ended by {ending}", log.read_text(errors="replace")), 0.0)
 
 
-def _serve(connection: Connection, case_of: Callable[[int], Case], numbers: range, limits: Limits, log: Path) -> None:
+def _serve(
+    parents: Connection,
+    connection: Connection,
+    case_of: Callable[[int], Case],
+    numbers: range,
+    limits: Limits,
+    log: Path,
+) -> None:
+    parents.close()  # so that sending fails, and this worker ends, if the parent is killed
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
     faulthandler.enable(2)
     faulthandler.register(signal.SIGXCPU, 2, chain=True)
     signal.signal(signal.SIGPROF, _interrupt)
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.SIG_IGN)  # the parent ends its worker
     _limit(resource.RLIMIT_CORE, 0)
     _limit(resource.RLIMIT_FSIZE, _LARGEST_FILE_BYTES)
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
