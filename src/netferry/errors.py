@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 _PLACES_SHOWN = 4
@@ -60,6 +60,13 @@ class UnsupportedError(NetferryError):
             lines.append(f"  {op} at {', '.join(list(found)[:_PLACES_SHOWN])}{more}: {reason}")
         lines += dict.fromkeys(gap.remedy for gap in gaps if gap.remedy)
         return cls("\n".join(lines), gaps)
+
+
+def without_remedies(message: str, remedies: Iterable[str]) -> str:
+    """For showing several targets' gaps with each remedy once, since a plugin's skeleton is long."""
+    for remedy in sorted(remedies, key=len, reverse=True):
+        message = message.replace(f"\n{remedy}", "")
+    return message
 
 
 class Decline(Exception):

@@ -1,6 +1,7 @@
 import io
 import os
 import re
+import textwrap
 from pathlib import Path
 
 import click
@@ -86,3 +87,39 @@ def test_the_manual_names_every_option(name):
     assert name in COMMANDS
     options = [item for item in group.get_command(click.Context(group), name).params if isinstance(item, click.Option)]
     assert [item.opts for item in options if not any(flag in manual for flag in item.opts + item.secondary_opts)] == []
+
+
+@pytest.mark.parametrize("command", [("inspect",), ("convert", "--to", "ncnn,onnx,pnnx", "--name", "result")])
+def test_a_plugins_skeleton_is_shown_once_for_all_targets(tmp_path, command):
+    path = onnx_model(tmp_path / "m.onnx", "g (float[2,3] x) => (float[2,3] y) {y = own.Snake(x)}")
+    _, out, err = netferry(*command, path)
+    assert (out + err).count("netferry does not know") == 3
+    assert (out + err).count("@plugin.register") == 1
+
+
+def test_options_that_do_not_apply_say_so(tmp_path):
+    path = cnn_file(tmp_path)
+    code, _, err = netferry("convert", path, "--custom-op", "gelu=my::Gelu")
+    assert code == 2
+    assert "does not apply to ncnn" in err
+    out = netferry("convert", path, "--module-op", "GELU", "--input", "image:1,3,10,14", "--no-verify").out
+    assert "holds the layers of each kept module" in out
+    assert "--input image is the model's input" in out
+
+
+def test_fp16_does_not_loosen_the_check_of_pnnx(tmp_path):
+    path = onnx_model(tmp_path / "m.onnx", "g (float[2,3] x) => (float[2,4] y) {y = MatMul(x, w)}", w=noise(3, 4))
+    targets = netferry("convert", path, "--to", "ncnn,pnnx", "--precision", "fp16", "--json").json["targets"]
+    assert [entry["precision"] for entry in targets.values()] == ["fp16", "fp32"]
+    assert [entry["check"]["tolerance"] for entry in targets.values()] == [2e-2, 1e-4]
+
+
+def test_the_skeleton_for_a_pnnx_operator_takes_its_weights(tmp_path):
+    assert netferry("convert", cnn_file(tmp_path), "--to", "pnnx", "--no-verify").code == 0
+    path = tmp_path / "model.pnnx.param"
+    path.write_text(path.read_text().replace("nn.Linear ", "my.Dense "))
+    code, _, err = netferry("convert", path)
+    assert code == 3
+    skeleton = textwrap.dedent(err[err.index("    from netferry import plugin") :])
+    (tmp_path / "dense.py").write_text(skeleton.replace("return ...", "return b.linear(x0, x2, x1)"))
+    assert netferry("convert", path, "--plugin", tmp_path / "dense.py").code == 0

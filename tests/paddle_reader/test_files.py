@@ -245,3 +245,27 @@ def test_the_text_example_reads_with_ncnn_what_onnxruntime_reads(saved_cases):
     expected = example["decoded"](chances[0], list("abc"))
     assert len(set(expected)) > 1
     assert example["read_text"](folder, list("abc"), text) == expected
+
+
+@pytest.mark.parametrize("file_format", ["pir", "legacy"])
+def test_adaptive_pooling_alone_as_a_custom_op(copy, file_format):
+    def kept(case, source_op):
+        model = copy(f"{file_format}/{case}")
+        result = netferry.convert(model, "onnx", name="result", custom_ops={source_op: "my::Pool"}, verify=False)
+        nodes = [node for node in onnx.load(model.with_name("result.onnx")).graph.node if node.domain == "my"]
+        return [{item.name: item for item in node.attribute} for node in nodes], result.report["notes"]
+
+    nodes, _ = kept("pool_adaptive", "adaptive_pool2d")
+    assert {node["pooling_type"].s for node in nodes} == {b"avg", b"max"}
+    assert all(len(node["output_size"].ints) == 2 for node in nodes)
+    nodes, notes = kept("pool_windows", "adaptive_avg_pool2d")
+    assert not nodes
+    assert "which the model lacks" in notes[-1]
+
+
+def test_an_unknown_op_with_open_sizes_is_the_only_gap(copy):
+    model = copy("pir/network")
+    model.write_bytes(model.read_bytes().replace(b'"1.relu"', b'"custom_op.ramp"'))
+    with pytest.raises(UnsupportedError) as caught:
+        netferry.convert(model, "ncnn")
+    assert [gap.op for gap in caught.value.gaps] == ["ramp"]

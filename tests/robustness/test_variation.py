@@ -91,8 +91,8 @@ def test_a_traced_layer_with_a_non_ascii_name(tmp_path, name):
 )
 def test_a_failed_download_of_the_weights_is_named(tmp_path, parser, start, cause):
     if parser == "onnx":
-        netferry.convert(WRITTEN[parser](tmp_path), "onnx", name="split", external_data="weights", verify=False)
-        path, weights = tmp_path / "split.onnx", tmp_path / "weights"
+        path, weights = WRITTEN[parser](tmp_path), tmp_path / "weights"
+        onnx.save(onnx.load(path), path, save_as_external_data=True, location=weights.name, size_threshold=0)
     else:
         model = model_for(parser, tmp_path)
         path, weights = model.write(tmp_path), tmp_path / next(name for name in model.files if name != model.main)

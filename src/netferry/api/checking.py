@@ -57,7 +57,7 @@ class Checker(ExitStack):
             with check.diagnosing():
                 if every_layer and not check.failed:
                     check.layer_errors(trials[0].example)
-                if result.options.precision == "fp16" and check.actual is not None:
+                if result.precision == "fp16" and check.actual is not None:
                     self._diagnose_fp16(check, result, user_rules, check.failed or trials[0], files[0].parent)
             self.source.warnings += check.warnings
             entries.append(check.as_dict())
@@ -68,7 +68,7 @@ class Checker(ExitStack):
     def _check_of(self, graph: Graph, result: Converted, files: Sequence[Path]) -> Check:
         subject = self.subjects[result.target]
         subject.load(files)
-        return Check(result.target, subject, graph, result.options.precision, result.lowered.probes)
+        return Check(result.target, subject, graph, result.precision, result.lowered.probes)
 
     def _diagnose_fp16(
         self, check: Check, result: Converted, user_rules: Sequence[rewrite.Rule], trial: Trial, scratch: Path

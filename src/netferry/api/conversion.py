@@ -80,6 +80,11 @@ def convert(
         stack.enter_context(source.evaluating())
         user_rules = stack.enter_context(plugin_loading.loaded(as_sequence(plugins)))
         graph = source.read(as_sequence(outputs), options.custom_ops, as_sequence(module_ops))
+        for spec, value in zip(source.examples[0] if source.examples else (), graph.inputs):
+            if spec.name and spec.name != value.name:
+                graph.notes.append(f"--input {spec.name} is the model's input {value.name!r}, which keeps that name.")
+        if module_ops and "ncnn" in targets:
+            graph.notes.append("The ncnn model holds the layers of each kept module, so that it runs.")
         staging.protected += weight_files(graph)
         as_read = graph.copy() if verify or html else graph
         results = lower_all(graph, targets, options, user_rules)
@@ -97,7 +102,7 @@ def convert(
         report = describe_source(source, graph)
         report["verified"] = all(check["status"] == "passed" for check in checks)
         report["targets"] = {
-            result.target: describe_target(result.lowered, files, precision, report) | {"check": check}
+            result.target: describe_target(result.lowered, files, result.precision, report) | {"check": check}
             for result, files, check in zip(results, saved, checks)
         }
         pages = (
@@ -148,6 +153,8 @@ def _check_options(targets: Sequence[str], options: writers.Options, verify: boo
         raise InputError(f"the opset {options.opset!r} is unknown. Give a number, or min.")
     if "onnx" not in targets and (options.opset is not None or options.external_data):
         raise InputError("--opset and --external-data apply to ONNX only. Add onnx to --to, or drop them.")
+    if options.custom_ops and targets == ["ncnn"]:
+        raise InputError("--custom-op does not apply to ncnn. Add onnx to --to, or write a custom layer in a --plugin.")
     if options.external_data:
         _plain_name(options.external_data)
     if tunes_check and not verify:

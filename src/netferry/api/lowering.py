@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from netferry import rewrite, writers
-from netferry.errors import UnsupportedError
+from netferry.errors import UnsupportedError, without_remedies
 from netferry.ir import Graph
 
 
@@ -18,6 +18,11 @@ class Converted(NamedTuple):
     graph: Graph
     lowered: writers.Lowered
 
+    @property
+    def precision(self) -> str:
+        """PNNX files keep the source's dtypes, so fp16 must not loosen their check."""
+        return "fp32" if self.target == "pnnx" else self.options.precision
+
 
 def lower_all(
     graph: Graph, targets: Sequence[str], options: writers.Options, user_rules: Sequence[rewrite.Rule] = ()
@@ -26,13 +31,17 @@ def lower_all(
     rewrite.simplify(graph, user_rules)
     results, refusals = [], []
     for target in targets:
+        # With other targets, the precision is meant for them and needs no note.
+        own = options._replace(precision="fp32") if target == "pnnx" and len(targets) > 1 else options
         try:
-            results.append(lower(graph if target == targets[-1] else graph.copy(), target, options))
+            results.append(lower(graph if target == targets[-1] else graph.copy(), target, own))
         except UnsupportedError as refusal:
             refusals.append(refusal)
     if refusals:
-        lines = dict.fromkeys(map(str, refusals))
-        raise UnsupportedError("\n".join(lines), [gap for refusal in refusals for gap in refusal.gaps])
+        gaps = [gap for refusal in refusals for gap in refusal.gaps]
+        remedies = dict.fromkeys(gap.remedy for gap in gaps if gap.remedy)
+        lines = dict.fromkeys(without_remedies(str(refusal), remedies) for refusal in refusals)
+        raise UnsupportedError("\n".join([*lines, *remedies]), gaps)
     return results
 
 

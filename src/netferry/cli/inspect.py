@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from netferry.cli import display, options
+from netferry.errors import without_remedies
 
 
 @click.command("inspect")
@@ -30,6 +31,13 @@ def command(as_json: bool, **arguments: Any) -> None:
     display.say(f"{report['flops']:,} FLOPs in convolutions and matrix products" + (f" at {at}" if at else ""))
     display.say(f"{sum(report['ops'].values()):,} ops:")
     display.table([(count, op) for op, count in report["ops"].items()])
+    gaps = [gap for fit in report["targets"].values() for gap in fit.get("gaps", ())]
+    remedies = dict.fromkeys(gap["remedy"] for gap in gaps if gap["remedy"])
     for target, fit in report["targets"].items():
-        display.say(f"{target}: converts" if fit["converts"] else fit["message"], "green" if fit["converts"] else "red")
+        if fit["converts"]:
+            display.say(f"{target}: converts", "green")
+        else:
+            display.say(without_remedies(fit["message"], remedies), "red")
+    for remedy in remedies:
+        display.say(remedy)
     display.show_warnings(report)

@@ -44,12 +44,22 @@ def _holds_values(item: Any) -> bool:
 
 
 def plugin_skeleton(
-    framework: str, source_name: str, inputs: int | Sequence[Any], outputs: int, settings: Mapping[str, Any]
+    framework: str,
+    source_name: str,
+    inputs: int | Sequence[Any],
+    outputs: int,
+    settings: Mapping[str, Any],
+    weights: Sequence[str] = (),
 ) -> str:
-    """The text of a plugin for an unknown op. `inputs` is their number, or the operands with None for an absent one."""
+    """The text of a plugin for an unknown op.
+
+    `inputs` is their number, or the operands with None for an absent one. `weights` are further inputs, given by name.
+    """
     name = "".join(c if c.isascii() and c.isalnum() else "_" for c in source_name.rsplit("::")[-1]).strip("_").lower()
     present = [True] * inputs if isinstance(inputs, int) else [item is not None for item in inputs]
-    operands = [f"x{index}" for index in range(len(present))]
+    operands = [f"x{index}" for index in range(len(present) + len(weights))]
+    names = (*(x if there else x + "?" for x, there in zip(operands, present)), *weights)
+    settings = {key: value for key, value in settings.items() if key not in weights}
     kinds = {bool: "Bool()", int: "Int()", float: "Float()", str: "Str()"}
     attrs = ", ".join(f"{key!r}: plugin.{kinds.get(type(value), 'Attribute()')}" for key, value in settings.items())
     return f"""To teach netferry {source_name!r}, complete this file and pass it with --plugin FILE:
@@ -60,7 +70,7 @@ def plugin_skeleton(
     class MyOp(plugin.Op):
         name = {"my_" + name!r}
         sources = {{{framework!r}: {source_name!r}}}
-        inputs = {tuple(x if there else x + "?" for x, there in zip(operands, present))!r}
+        inputs = {names!r}
         outputs = {tuple(f"y{index}" for index in range(outputs))!r}
         attrs = {{{attrs}}}
 

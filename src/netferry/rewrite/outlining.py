@@ -76,7 +76,7 @@ def outline_source_ops(graph: Graph, names: Iterable[str]) -> None:
     labels, used = {_bare(name): name for name in names}, set[str]()
 
     def group_of(node: Node) -> Group | None:
-        label = labels.get(_bare(node.origin.op))
+        label = next((labels[name] for name in _names_of(node.origin) if name in labels), None)
         if label is None:
             return None
         used.add(label)
@@ -85,7 +85,26 @@ def outline_source_ops(graph: Graph, names: Iterable[str]) -> None:
 
     if labels:
         outline(graph, group_of)
-    graph.notes += [f"--custom-op names {name}, which the model lacks." for name in labels.values() if name not in used]
+    for name in labels.values():
+        if name not in used:
+            import difflib
+
+            known = dict.fromkeys(own for node in graph for own in _names_of(node.origin))
+            near = difflib.get_close_matches(_bare(name), known, 3)
+            remedy = f"Try {' or '.join(near)}." if near else "`netferry inspect` lists its ops."
+            graph.notes.append(f"--custom-op names {name}, which the model lacks. {remedy}")
+
+
+def _adaptive_kind(origin: Origin) -> str:
+    """The kind of Paddle's adaptive pooling, which is a flag on its plain pooling ops."""
+    return origin.settings.get("pooling_type", "max") if "pool" in origin.op and origin.settings.get("adaptive") else ""
+
+
+def _names_of(origin: Origin) -> list[str]:
+    """What the user may call a source op, the most specific first."""
+    name, kind = _bare(origin.op), _adaptive_kind(origin)
+    pool = "pool3d" if "3d" in name else "pool2d"
+    return [f"adaptive_{kind}_{pool}", f"adaptive_{pool}", name] if kind else [name]
 
 
 def _bare(source_op: str) -> str:
@@ -99,6 +118,8 @@ def _complete_settings(node: Node) -> None:
         kind, size = node.attrs.kind, node.attrs.size
     elif node.op.name in ("reduce_mean", "reduce_max") and "adaptive" in node.origin.op.lower():
         kind, size = "max" if node.op.name == "reduce_max" else "avg", (1,) * len(node.attrs.axes)
+    elif (kind := _adaptive_kind(node.origin)) and "kernel_size" in node.origin.settings:
+        size = node.origin.settings["kernel_size"]
     else:
         return
     given = {name: value for name, value in node.origin.settings.items() if value is not None}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from netferry.errors import Decline, Gap, UnsupportedError
-from netferry.ir import Graph, Node, Value
+from netferry.ir import Graph, Node, Value, sizes
 from netferry.ops import Builder
 from netferry.ops.attributes import Invalid
 from netferry.ops.declaration import as_list
@@ -56,12 +56,17 @@ class Lowerer(Builder):
         return [own] if own else self.table.get(node.op.name, ())
 
     def run(self) -> None:
+        # Sizes that only an unknown op could tell. A node that fails for want of one is not a gap of its own.
+        unknown: set[Any] = set()
         for node in list(self.graph):
             self.before, self.origin = node, node.origin
             try:
                 results = self._lower(node)
             except Decline as reason:
-                self.gaps.append(self.gap(node, str(reason)))
+                if node.op.name == "opaque" or unknown.isdisjoint(_unsized(node.inputs)):
+                    self.gaps.append(self.gap(node, str(reason)))
+                if node.op.name == "opaque":
+                    unknown |= _unsized(node.outputs) - _unsized(node.inputs)
                 for value in node.outputs:
                     self.bind(value, self.placeholder(value))
                 continue
@@ -118,3 +123,8 @@ class Lowerer(Builder):
             return result
         self.bind(value, result)
         return value
+
+
+def _unsized(values: Sequence[Value | None]) -> set[Any]:
+    found = sizes.symbols_in([size for value in values if value is not None for size in value.shape])
+    return {symbol for symbol in found if symbol.example is None}

@@ -143,7 +143,8 @@ class ModelReader(Interpreter):
 
     def declined(self, operator: Operator, operands: Sequence[Any], reason: str) -> Any:
         values = [item for item in flattened(operands) if isinstance(item, Value)]
-        remedy = plugin_skeleton("pnnx", operator.type, len(values), len(operator.outputs), operator.params)
+        weights = list(operator.weights)
+        remedy = plugin_skeleton("pnnx", operator.type, len(values), len(operator.outputs), operator.params, weights)
         if operator.weights:
             remedy = f"If {operator.type} is a module kept by pnnx's moduleop, run pnnx again without that.\n{remedy}"
         types = [_declared_type(operator.shapes.get(name), values) for name in operator.outputs]

@@ -33,6 +33,8 @@ def lower(graph: Graph, options: Options) -> Model:
     if options.opset is None and chosen is not first:
         ops = ", ".join(dict.fromkeys(gap.op for gap in first.gaps))
         chosen.shared.note(f"The ONNX opset was raised from {DEFAULT_OPSET} to {chosen.opset} for {ops}.")
+    if options.opset == "min":
+        chosen.shared.note(f"The lowest ONNX opset that holds the model is {chosen.opset}.")
     return Model(graph, chosen)
 
 
