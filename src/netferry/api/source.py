@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from netferry import readers
 from netferry.api import shaping
+from netferry.api.nesting import Nesting, is_nested
 from netferry.api.specs import example_shape, parse_specs, with_differing_sizes_dynamic
 from netferry.errors import InputError, UnsupportedError
 from netferry.ir import Graph, Size, sizes
@@ -37,6 +38,11 @@ class Source:
         if weights is not None and self.framework != "paddle":
             raise InputError(f"--weights is for Paddle models, and this one is {self.framework}'s. Drop it.")
         self._reader_options = {} if weights is None else {"params": Path(weights)}
+        self.arrange: Any = None
+        if self.module is not None and not _stores_shapes(self.module) and is_nested(inputs):
+            nesting = Nesting(inputs)
+            inputs, inputs2 = nesting.tensors, None if inputs2 is None else nesting.tensors_of(inputs2)
+            self.arrange = nesting.arguments
         first, second = parse_specs(inputs), parse_specs(inputs2)
         self.examples = [specs for specs in (first, second) if specs]
         if second and not first:
@@ -70,14 +76,7 @@ class Source:
         self, outputs: Sequence[str] = (), custom_ops: Mapping[str, str] = {}, module_ops: Sequence[str] = ()
     ) -> Graph:
         """The graph as read, with the user's cuts and outlines but no rewrite."""
-        specs = self.examples[0] if self.examples else []
-        if self.examples[1:]:
-            specs = with_differing_sizes_dynamic(*self.examples)
-        request = readers.Request(specs, outputs)
-        if self.path is None:
-            graph = readers.reader("pytorch").read_module(self.module, request)
-        else:
-            graph = readers.reader(self.framework).read(self.path, request, **self._reader_options)
+        graph = self._read_for_examples(outputs)
         if outputs:
             shaping.cut(graph, outputs)
             self.is_cut = True
@@ -96,22 +95,43 @@ class Source:
         self._explain(graph, replaced)
         return graph
 
+    def _read_for_examples(self, outputs: Sequence[str]) -> Graph:
+        """One example may be a special case, as a size that needs no padding is. Then the other one leads."""
+        if not self.examples[1:]:
+            return self._read_for(self.examples[0] if self.examples else [], outputs)
+        first, second = self.examples
+        graph = self._read_for(with_differing_sizes_dynamic(first, second), outputs)
+        if self._uncovered(graph) and all(sizes.is_static(spec.shape) for spec in (*first, *second)):
+            with suppress(InputError):
+                other = self._read_for(with_differing_sizes_dynamic(second, first), outputs)
+                return graph if self._uncovered(other) else other
+        return graph
+
+    def _read_for(self, specs: Sequence[readers.InputSpec], outputs: Sequence[str]) -> Graph:
+        request = readers.Request(specs, outputs, self.arrange)
+        if self.path is None:
+            return readers.reader("pytorch").read_module(self.module, request)
+        return readers.reader(self.framework).read(self.path, request, **self._reader_options)
+
     def require_examples_covered(self, graph: Graph) -> None:
         """Reading and lowering settle open questions by one example; the other must get the same answers."""
+        if broken := self._uncovered(graph):
+            raise UnsupportedError(
+                f"One conversion cannot cover both --input and --input2: it holds only where {broken[0]}. "
+                "Choose examples that both meet this, or convert once for each shape."
+            )
+
+    def _uncovered(self, graph: Graph) -> list[str]:
+        broken = []
         for specs in self.examples if self.examples[1:] else ():
             values: dict[Symbol, int] = {}
-            broken = []
             for value, spec in zip(graph.inputs, specs):
                 for size, given in zip(value.shape, example_shape(spec)):
                     symbol = sizes.as_symbol(size)
                     if (size if symbol is None else values.setdefault(symbol, given)) != given:
                         broken.append(f"{value.name} has shape {list(value.shape)}")
             broken += [str(assumption) for assumption in graph.assumptions() if not assumption.met_by(values)]
-            if broken:
-                raise UnsupportedError(
-                    f"One conversion cannot cover both --input and --input2: it holds only where {broken[0]}. "
-                    "Choose examples that both meet this, or convert once for each shape."
-                )
+        return broken
 
     def _explain(self, graph: Graph, replaced: Mapping[Symbol, Size]) -> None:
         for old, new in replaced.items():

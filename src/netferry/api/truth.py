@@ -89,7 +89,7 @@ class Truth:
         """What the source's own framework holds for the graph's values, as far as it shows them."""
         found = {}
         if trial.judge == "eager":
-            arrays = frameworks.module_results(self.source.module, trial.example.inputs)
+            arrays = frameworks.module_results(self.source.module, trial.example.inputs, self.source.arrange)
             found = {path: node.outputs[0] for node in graph if node.outputs for path, _ in node.origin.modules}
         elif trial.judge == "onnx" and self.worker is not None:
             found = {value.name: value for node in graph for value in node.outputs}
@@ -150,7 +150,8 @@ class Truth:
     def _run(self, graph: Graph, example: Example) -> Trial:
         if self.judge == "eager":
             try:
-                return Trial(example, frameworks.run_module(self.source.module, example.inputs), "eager")
+                outputs = frameworks.run_module(self.source.module, example.inputs, self.source.arrange)
+                return Trial(example, outputs, "eager")
             except Exception as error:
                 raise InputError(f"the module fails on the example inputs: {error}. Pass real inputs.") from error
         if self.judge == "reference" or self.worker is None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from netferry.errors import Decline
 from netferry.ir import facts, sizes
 from netferry.ir.sizes import Size, Sym
@@ -86,6 +88,20 @@ class Ratio:
         if isinstance(self.numerator, Sym) or isinstance(self.denominator, Sym):
             return self
         return self.numerator / self.denominator
+
+
+def floored_product(size: Size, factor: float, dtype: Any = np.float64) -> Size | None:
+    """floor(size * factor) as a float dtype computes it, if integer arithmetic gives the same."""
+    from fractions import Fraction
+
+    if not 0 < factor < 1 << 20:
+        return None
+    ratio = Fraction(factor).limit_denominator(_LARGEST_DENOMINATOR)
+    # The float nearest to a fraction may lie below it, and then a product can round to just under a whole number.
+    lengths = np.arange(1 << 14)
+    if np.array_equal(np.floor(lengths.astype(dtype) * factor), lengths * ratio.numerator // ratio.denominator):
+        return size * ratio.numerator // ratio.denominator
+    return None
 
 
 Number: TypeAlias = "Size | float | Ratio"

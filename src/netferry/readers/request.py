@@ -30,10 +30,13 @@ class Declared(NamedTuple):
 
 
 class Request:
-    """`outputs` names the values or modules to stop at. They are found by `Value.name` and by origin."""
+    """`outputs` names the values or modules to stop at. They are found by `Value.name` and by origin.
 
-    def __init__(self, inputs: Sequence[InputSpec] = (), outputs: Sequence[str] = ()) -> None:
-        self.inputs, self.outputs = inputs, outputs
+    `arrange` makes a live module's positional and keyword arguments from one tensor for each input.
+    """
+
+    def __init__(self, inputs: Sequence[InputSpec] = (), outputs: Sequence[str] = (), arrange: Any = None) -> None:
+        self.inputs, self.outputs, self.arrange = inputs, outputs, arrange
 
     def add_inputs(self, graph: Graph, declared: Sequence[Declared], binding: bool = True) -> list[Value]:
         """Give the graph its inputs. `binding` is false where stored shapes are only an example, as in a trace."""

@@ -17,13 +17,15 @@ from netferry.verify.runtimes import onnx_feed, onnx_session
 Arrays = Sequence[np.ndarray]
 
 
-def run_module(module: Any, inputs: Arrays) -> list[np.ndarray]:
+def run_module(module: Any, inputs: Arrays, arrange: Any = None) -> list[np.ndarray]:
     """The outputs of a PyTorch module or exported program, flattened in order."""
     import torch
     from torch.utils._pytree import tree_unflatten
 
     arguments, keywords = _torch_inputs(module, inputs), {}
-    if isinstance(module, torch.export.ExportedProgram):
+    if arrange is not None:
+        arguments, keywords = arrange(arguments)
+    elif isinstance(module, torch.export.ExportedProgram):
         tensors = iter(arguments)
         given = [spec.arg for spec in module.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
         leaves = [argument.value if hasattr(argument, "value") else next(tensors) for argument in given]
@@ -33,7 +35,7 @@ def run_module(module: Any, inputs: Arrays) -> list[np.ndarray]:
         return _flattened(module(*arguments, **keywords))
 
 
-def module_results(module: Any, inputs: Arrays) -> dict[str, np.ndarray]:
+def module_results(module: Any, inputs: Arrays, arrange: Any = None) -> dict[str, np.ndarray]:
     """By path, the result of each submodule that is called once and gives one tensor."""
     calls: dict[str, list[list[np.ndarray]]] = {}
 
@@ -44,7 +46,7 @@ def module_results(module: Any, inputs: Arrays) -> dict[str, np.ndarray]:
         for path, part in module.named_modules() if hasattr(module, "named_modules") else ():
             with contextlib.suppress(RuntimeError):  # TorchScript takes no hooks.
                 hooks.enter_context(part.register_forward_hook(functools.partial(record, path)))
-        run_module(module, inputs)
+        run_module(module, inputs, arrange)
     return {path: results[0][0] for path, results in calls.items() if len(results) == len(results[0]) == 1}
 
 

@@ -117,7 +117,7 @@ def _user_inputs(reader: GraphReader, program: Json, arguments: list[Json], requ
     values = request.add_inputs(d.b.graph, list(declared.values()))
     types.bind_inputs(values, metas)
     types.require_ranges(program["range_constraints"])
-    for guard in types.require_guards(program.get("guards_code", ()), values):
+    for guard in types.require_guards(program.get("guards_code", ()), values, types.crops(graph)):
         if ".size()" in guard:
             d.b.graph.notes.append(f"Export assumed {guard[:200]}, which the converted model does not check.")
     handles = dict(zip(declared, d.add_inputs(values)))

@@ -14,6 +14,7 @@ from netferry.readers.pytorch.dispatch import Dispatcher, leaves
 from netferry.readers.pytorch.exported_types import SCALAR_TYPES, Json, StoredTypes
 from netferry.readers.pytorch.python_ops import Device
 
+_INEXACT_SIZE = "a size comes from float arithmetic that is not exact; use // on integers, or a fixed size"
 _PYTHON_TARGETS = {
     "truediv": "aten::div",
     "mod": "aten::remainder",
@@ -116,7 +117,7 @@ class GraphReader:
                 item.cell.stored_layout = functools.partial(self.types.layout, meta)
         elif kind == "as_sym_int":
             if isinstance(item, Handle) and isinstance(value := d.read(item.cell), Value):
-                item = d.b.as_sizes(value)[0]
+                item = d.gap(_INEXACT_SIZE, [value]) if value.dtype.kind == "f" else d.b.as_sizes(value)[0]
             self.types.learn(graph["sym_int_values"].get(name, {}), item)
         scope[name] = item
 

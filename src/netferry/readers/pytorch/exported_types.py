@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from netferry.readers.pytorch.weights import COMPLEX_PARTS
 from netferry.readers.request import Declared
 
 Json = Mapping[str, Any]
+Crops = set[tuple[Sym, Sym]]
+_CROPS = ("torch.ops.aten.slice.Tensor", "torch.ops.aten.narrow.default")
 # The schema's own numbers for dtypes -> PyTorch's ScalarType
 SCALAR_TYPES = {**{code: code - 1 for code in range(1, 13)}, 13: 15, 28: 27, 34: 28, 35: 29}
 # Export takes every dynamic size to be at least this, though its programs hold for 1 too.
@@ -78,7 +81,18 @@ class StoredTypes:
                     f"{sizes.example(size)}. Change the --input, or export the model for a wider range."
                 )
 
-    def require_guards(self, guards: Sequence[str], inputs: Sequence[Value]) -> list[str]:
+    def crops(self, graph: Json) -> Crops:
+        """The dynamic sizes before and after each slice, where only the inputs tell if they differ."""
+        found = set()
+        for node in graph["nodes"]:
+            if node["target"] in _CROPS:
+                names = (node["inputs"][0]["arg"]["as_tensor"]["name"], node["outputs"][0]["as_tensor"]["name"])
+                for old, new in zip(*(map(self.size, graph["tensor_values"][name]["sizes"]) for name in names)):
+                    if isinstance(old, Sym) and isinstance(new, Sym) and isinstance(old - new, Sym):
+                        found.add((old, new))
+        return found
+
+    def require_guards(self, guards: Sequence[str], inputs: Sequence[Value], crops: Crops) -> list[str]:
         """Assume what export assumed when the model's Python code branched on sizes. Return the unreadable guards."""
         known = {
             size_text.guard_key(f"L[{x.name}].size()[{axis}]"): size
@@ -89,13 +103,21 @@ class StoredTypes:
         for guard in guards:
             try:
                 tree = size_text.parse(guard)
-                if not _concerns_strides(tree, known) and not size_text.compute(tree, known):
+                if _concerns_strides(tree, known) or _concerns_crops(tree, known, crops):
+                    continue
+                if not size_text.compute(tree, known):
                     raise InputError(
                         f"the program was exported for inputs with {guard}, which these do not meet. "
                         "Change the --input, or export the model with such an example."
                     )
             except Decline:
                 unread.append(guard)
+                # Export put a number in place of this expression, which is right only for the example.
+                for key, size in (
+                    known.items() if re.search(r"\b(trunc|floor|ceil|round|int)\b.* == \d+$", guard) else ()
+                ):
+                    if key in size_text.guard_key(guard) + "_":
+                        facts.same(size, sizes.example(size) or 0)
         return unread
 
     def size(self, stored: Json) -> Size | None:
@@ -150,6 +172,24 @@ class StoredTypes:
             return ""
         shape = ", ".join(str(self.size(stored)) for stored in meta["sizes"])
         return f"netferry reads its result as {real.type}, but PyTorch recorded {dtype or 'another dtype'}[{shape}]"
+
+
+def _concerns_crops(guard: ast.expr, known: Mapping[str, Any], crops: Crops) -> bool:
+    """To learn if a slice is contiguous, export compares products of the sizes before it and after it."""
+
+    def differ_by_crops(old: Size, new: Size, unused: Crops) -> bool:
+        for pair in unused:
+            x, y = sizes.exact_quotient(old, pair[0]), sizes.exact_quotient(new, pair[1])
+            if x is not None and y is not None and (x == y or differ_by_crops(x, y, unused - {pair})):
+                return True
+        return False
+
+    match guard:
+        case ast.Compare(left, [ast.NotEq() | ast.Eq()], [right]) if crops:
+            x, y = size_text.compute(left, known), size_text.compute(right, known)
+            if isinstance(x, Sym) and isinstance(y, Sym):
+                return differ_by_crops(x, y, crops) or differ_by_crops(y, x, crops)
+    return False
 
 
 def _concerns_strides(guard: ast.expr, known: Mapping[str, Any]) -> bool:

@@ -93,11 +93,25 @@ def _bounded(result: Any) -> Any:
     return result
 
 
+def _as_fraction(factor: float) -> Ratio:
+    """0.6 as 3 / 5, if it is so near that each product that should be whole, or a half, rounds to just that."""
+    from fractions import Fraction
+
+    if math.isfinite(factor):
+        near = Fraction(factor).limit_denominator(1 << 12)
+        if abs(Fraction(factor) - near) <= abs(near) / (1 << 54):
+            return Ratio(near.numerator, near.denominator)
+    return Ratio.of(factor)
+
+
 def _multiply(x: Any, y: Any) -> Any:
     for items, count in ((x, y), (y, x)):
         if isinstance(items, (list, str)):
             limits.check("the length of a list or string", len(items) * _fixed(count), limits.NODES)
             return items * count
+    for size, factor in ((x, y), (y, x)):
+        if _is_dynamic(size) and isinstance(factor, float) and Ratio.of(size).denominator == 1:
+            return _as_float(Ratio.of(size) * _as_fraction(factor))
     return _arithmetic(operator.mul)(x, y)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from netferry.errors import Decline
-from netferry.ir import Sym, Value
-from netferry.ir.ratio import Ratio
+from netferry.ir import Size, Sym, Value, facts
+from netferry.ir.ratio import Ratio, floored_product
 from netferry.ops import known
 from netferry.readers.pytorch import aten, python_ops
 from netferry.readers.pytorch.aliasing import Handle, Unknown
@@ -129,6 +129,20 @@ def _is_contiguous(d: Dispatcher, x: Handle) -> bool:
     return layout.is_contiguous
 
 
+def _scaled_size(value: Value) -> Size | None:
+    """A traced int(size * 0.6), which is tensor arithmetic with a factor that no Ratio holds."""
+    while (node := value.made_by("floor", "trunc", "cast")) and value.dtype.itemsize >= 4:
+        if node.op.name == "cast" and value.dtype.kind == "f":
+            break
+        value = node.inputs[0]
+    node = value.made_by("mul")
+    for x, y in (node.inputs, node.inputs[::-1]) if node and value.dtype.kind == "f" else ():
+        elements, factor = known(x), y.scalar()
+        if elements is not None and isinstance(size := elements.item(), Sym) and factor is not None and factor > 0:
+            return floored_product(size, factor, value.dtype) if facts.holds(size, ">=", 0) else None
+    return None
+
+
 def _number(conversion: str) -> Callable[[Dispatcher, Handle], Any]:
     """A one-element tensor as a Python number. One that needs running becomes a size, or stays a 0-d tensor."""
 
@@ -138,6 +152,8 @@ def _number(conversion: str) -> Callable[[Dispatcher, Handle], Any]:
             raise Decline("it turns a complex tensor into a number")
         if (elements := known(value)) is not None:
             return python_ops.TABLE[conversion](elements.item())
+        if conversion == "aten::Int" and (size := _scaled_size(value)) is not None:
+            return size
         value = d.b.reshape(value, ())
         if conversion == "aten::Int" or (conversion == "aten::ScalarImplicit" and value.dtype.kind in "iu"):
             return d.b.as_sizes(d.b.cast(value, "int64"))[0]

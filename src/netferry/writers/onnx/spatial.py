@@ -114,7 +114,9 @@ def _scale(size: Size, count: Size, given: float | None) -> float | None:
     """The scale with which ONNX gives this size and steps as asked, if there is one."""
     if given is None:
         example = sizes.example(size)
-        scale = sizes.exact_quotient(count, size) or (example and (sizes.example(count) or 0) / example)
+        scale: Size | float | None = sizes.exact_quotient(count, size)
+        if scale is None and example:
+            scale = (sizes.example(count) or 0) / example
         if not isinstance(scale, (int, float)):
             return None
         top, bottom = float(scale).as_integer_ratio()

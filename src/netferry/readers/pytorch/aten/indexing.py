@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from netferry.ir import Size, Value, sizes
+from netferry.ir import Size, Value, facts, sizes
 from netferry.ops import Builder
 from netferry.ops.builder import slice_bounds
 from netferry.ops.declaration import with_size
@@ -13,17 +13,35 @@ from netferry.readers.pytorch.aten.arithmetic import binary
 from netferry.readers.pytorch.aten.operands import BOOL, LONG, Indices, at_least
 from netferry.readers.pytorch.aten.table import imports
 
+# A bound this large only stands for "to the end".
+_LARGEST_CAP = 1 << 19
+
+
+def _bounds(length: Size, start: Size | None, end: Size | None) -> tuple[Size, Size]:
+    """A cap such as [:512] or [-512:] that the example stays under is kept for longer inputs."""
+    whole_end = end is None or (isinstance(end, int) and end >= _LARGEST_CAP)
+    cap = end if start in (None, 0) else -start if whole_end and start is not None else None
+    example = sizes.example(length)
+    if isinstance(cap, int) and example is not None and example < cap < _LARGEST_CAP:
+        kept = length if facts.holds(length, "<=", cap) else sizes.minimum(length, cap)
+        return (length - kept, length) if whole_end else (0, kept)
+    return slice_bounds(length, start, end)
+
 
 @imports("slice slice_copy")
 def sliced(
     b: Builder, self: Value, dim: int = 0, start: Size | None = None, end: Size | None = None, step: int = 1
 ) -> Value:
-    return b.python_slice(self, dim, start, end, step)
+    return b.slice(self, dim, *_bounds(self.shape[b.axis(dim, self.rank)], start, end), step)
 
 
 @imports("select select_copy")
 def select(b: Builder, self: Value, dim: int, index: Size) -> Value:
-    return b.take(self, b.const(index), dim) if sizes.example(index) is None else b.select(self, dim, index)
+    if sizes.example(index) is not None:
+        return b.select(self, dim, index)
+    # Indexing with a 0-d tensor goes through a Python number. The tensor itself suits targets that have no such sizes.
+    tensors = (node.inputs[0] for node in b.graph if node.op.name == "item" and node.attrs.size == index)
+    return b.take(self, next(tensors, None) or b.const(index), dim)
 
 
 @imports("narrow narrow_copy")
@@ -37,7 +55,7 @@ def slice_scatter(
     b: Builder, self: Value, src: Value, dim: int = 0, start: Size | None = None, end: Size | None = None, step: int = 1
 ) -> Value:
     axis = b.axis(dim, self.rank)
-    first, last = slice_bounds(self.shape[axis], start, end)
+    first, last = _bounds(self.shape[axis], start, end)
     update = b.expand(b.cast(src, self.dtype), with_size(self.shape, axis, sizes.ceil_div(last - first, step)))
     return update if update.shape == self.shape else b.slice_update(self, update, axis, first, last, step)
 

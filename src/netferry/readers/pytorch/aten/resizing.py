@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from netferry.errors import Decline
 from netferry.ir import Size, Value, facts, sizes
+from netferry.ir.ratio import floored_product
 from netferry.ops import Builder
 from netferry.readers.pytorch.aten.operands import Floats, Sizes, each
 from netferry.readers.pytorch.aten.table import imports, register
@@ -26,17 +25,12 @@ def _scaled_size(size: Size, factor: float) -> Size:
     """floor(size * factor), as PyTorch computes it in doubles."""
     if isinstance(size, int):
         return math.floor(size * factor)
-    from fractions import Fraction
-
-    ratio = Fraction(factor).limit_denominator(1 << 12)
-    # The double nearest to a fraction may lie below it, and then a product can round to just under a whole number.
-    lengths = np.arange(1 << 14)
-    if not np.array_equal(np.floor(lengths * factor), lengths * ratio.numerator // ratio.denominator):
-        example = sizes.example(size)
-        if example is None or not facts.same(size, example):
-            raise Decline(f"a dynamic size cannot be scaled by {factor} exactly; resize to a size instead")
-        return math.floor(example * factor)
-    return size * ratio.numerator // ratio.denominator
+    if (exact := floored_product(size, factor)) is not None:
+        return exact
+    example = sizes.example(size)
+    if example is None or not facts.same(size, example):
+        raise Decline(f"a dynamic size cannot be scaled by {factor} exactly; resize to a size instead")
+    return math.floor(example * factor)
 
 
 def _effective_scale(how: dict[str, Any], old: Size, new: Size, scale: float, size: Sizes) -> float:

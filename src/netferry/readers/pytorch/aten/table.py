@@ -14,6 +14,7 @@ from netferry.errors import Decline
 from netferry.ir import Sym, Value
 from netferry.ir.ratio import Ratio
 from netferry.ops import Builder, known
+from netferry.ops.attributes import Invalid
 from netferry.readers.pytorch.aten.operands import Complex
 
 _COMMON = (
@@ -200,7 +201,7 @@ def call(b: Builder, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) 
         raise Decline(_unsupported(args, kwargs))
     try:
         return found[0].run(b, found[1])
-    except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+    except (Invalid, TypeError, ValueError, LookupError, ArithmeticError) as error:
         raise Decline(f"{_unsupported(args, kwargs)} ({error})") from error
 
 
