@@ -3,6 +3,7 @@
 import pytest
 
 from netferry import UnsupportedError
+from tests.support import mindir
 from tests.support.commands import noise
 from tests.support.written_models import MODULE, assert_refused, onnx_file, script_file
 
@@ -45,3 +46,10 @@ def test_a_stored_index_outside_the_tensor(tmp_path):
 def test_a_window_too_long_to_unroll(tmp_path):
     pool = 'y = AveragePool <auto_pad = "SAME_LOWER", dilations = [2], kernel_shape = [30000]> (x)'
     assert_refused(onnx_file(tmp_path, pool, 19, "float[1,1,6] x"), "unrolled over", UnsupportedError, "ncnn")
+
+
+def test_a_loop_whose_counter_stands_still(tmp_path):
+    path, _ = mindir.unpack("loop_counted", tmp_path)
+    one = (1).to_bytes(8, "little")
+    path.write_bytes(path.read_bytes().replace(one, bytes(8)))
+    assert_refused(path, "a loop never ends")

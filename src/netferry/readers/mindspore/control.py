@@ -324,7 +324,10 @@ class Program:
             if not condition.scalar():
                 break
             limits.check("the number of turns of a loop", turns + 1, limits.UNROLLED_STEPS)
+            before = _deciding(arguments)
             arguments = self._turn(head, switch, inputs)
+            if _deciding(arguments) == before:
+                raise damaged("a loop never ends")
         if condition.scalar() is None:
             switch, inputs = self._head(head, self._loop_op(head, arguments, condition))
         return self._call(switch.if_false, inputs)
@@ -371,6 +374,12 @@ def _is_tail_call(function: Any, call: Any) -> bool:
     while name in kept:
         name = kept.pop(name)
     return bool(name == call.output[0])
+
+
+def _deciding(arguments: tuple[Any, ...]) -> list[Any]:
+    """All that a test can depend on if it is known before the model runs. Of a computed float, that is its type."""
+    items = [item.value if isinstance(item, Cell) else item for item in leaves(arguments)]
+    return [x.type if isinstance(x, Value) and x.const is None and x.dtype.kind == "f" else x for x in items]
 
 
 def _unchanged(first: Any, second: Any) -> bool:
