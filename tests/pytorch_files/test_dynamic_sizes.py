@@ -111,3 +111,32 @@ def test_nested_inputs(by_keyword, tmp_path):
     assert_runs_like(tmp_path, tensors, model(**unseen) if by_keyword else model(*unseen))
     with pytest.raises(InputError, match="not arranged like"):
         convert(model, example(3), example(5, gain=2.0), tmp_path)
+
+
+class Packed(nn.Module):
+    def __init__(self, gives_cell=False):
+        super().__init__()
+        self.lstm, self.gives_cell = nn.LSTM(4, 3, 2, bidirectional=True), gives_cell
+
+    def forward(self, x, lengths):
+        y, (h, c) = self.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False))
+        return nn.utils.rnn.pad_packed_sequence(y, True, -2.0, x.size(1))[0], c if self.gives_cell else h
+
+
+def test_packed_sequences(tmp_path):
+    torch.manual_seed(0)
+    first, second = [randn(2, 5, 4), torch.tensor([3, 5])], [randn(3, 6, 4), torch.tensor([3, 5, 2])]
+    model, unseen = Packed().eval().requires_grad_(False), [randn(4, 7, 4), torch.tensor([1, 6, 2, 4])]
+    convert(save(model, first, "traced", tmp_path), first, second, tmp_path)
+    assert_runs_like(tmp_path, unseen, model(*unseen))
+    with pytest.raises(UnsupportedError, match="last cell state"):
+        convert(save(Packed(gives_cell=True), first, "traced", tmp_path), first, second, tmp_path)
+
+
+def test_clips_of_dynamic_batch_and_length(tmp_path):
+    def running(x):
+        return x.mean(2).cumsum(1)
+
+    first, clips = [randn(2, 3, 2, 4, 5)], randn(3, 5, 2, 3, 2)
+    convert(save(running, first, "traced", tmp_path), first, [randn(4, 2, 2, 6, 7)], tmp_path)
+    assert_runs_like(tmp_path, [clips], running(clips))

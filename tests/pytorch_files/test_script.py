@@ -135,7 +135,7 @@ def by_width(x: Tensor):
 def test_a_branch_on_a_dynamic_size_is_an_assumption(tmp_path):
     path = save(by_width, [], "scripted", tmp_path)
     graph = read(path, (2, sizes.symbol("w", 6)))
-    assert "w > 4" in map(str, graph.assumptions())
+    assert "w >= 5" in map(str, graph.assumptions())
     assert_matches(graph, by_width, [randn(2, 12)])
     assert_matches(read(path, (2, 3)), by_width, [randn(2, 3)])
 

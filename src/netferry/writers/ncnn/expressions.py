@@ -62,6 +62,10 @@ class Expressions:
         if (found := self._read(Sym({(atom,): 1}))) is not None:
             return found
         if not isinstance(atom, Call):
+            # An input of more than four axes holds it multiplied by a neighbour.
+            for own, _ in (axis for blob in self._sources for axis in _letters(blob)):
+                if isinstance(own, Sym) and isinstance(factor := own.terms.get((atom,)), int) and len(own.terms) == 1:
+                    return f"//({self._read(own)},{factor})"
             raise Decline(f"no blob has the size {atom}, and ncnn's shape expressions cannot read tensor values")
         operands = f"({self._size(atom.left)},{self._size(atom.right)})"
         if atom.kind != "floordiv":

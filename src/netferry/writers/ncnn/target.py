@@ -38,8 +38,10 @@ def is_writable(number: float | None) -> bool:
 def boundary_shape(shape: Shape) -> Shape:
     """How an input or output is stored: without a leading batch of 1, and with leading axes merged down to four."""
     shape = shape[1:] if len(shape) > 1 and shape[0] == 1 else shape
-    if len(shape) > MOST_AXES:
-        return (sizes.product(shape[: 1 - MOST_AXES]), *shape[1 - MOST_AXES :])
+    while len(shape) > MOST_AXES:
+        # A product of two dynamic sizes would lose both.
+        at = next((i for i in range(len(shape) - 1) if any(isinstance(n, int) for n in shape[i : i + 2])), 0)
+        shape = (*shape[:at], shape[at] * shape[at + 1], *shape[at + 2 :])
     return shape or (1,)
 
 

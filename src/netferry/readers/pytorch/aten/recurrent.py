@@ -34,14 +34,14 @@ def layers(
         own = params[layer * directions * width : (layer + 1) * directions * width]
         w_ih, w_hh, *rest = (b.stack(own[index::width], 0) for index in range(width))
         biases, projection = (rest[:2], rest[2:]) if has_biases else ([None, None], rest)
-        initial = [None if _is_zero(state) else b.narrow(state, 0, layer * directions, directions) for state in states]
+        initial = [None if is_zero(state) else b.narrow(state, 0, layer * directions, directions) for state in states]
         operands = [*biases, *[*initial, None][:2], *[*projection, None][:1]]
         x, *final = b.recurrent(x, w_ih, w_hh, *operands, cell, "both" if bidirectional else "forward")
         finals.append(final)
     return [b.swap(x, 0, 1) if batch_first else x, *(b.concat(parts, 0) for parts in zip(*finals))]
 
 
-def _is_zero(state: Value) -> bool:
+def is_zero(state: Value) -> bool:
     source = state.producer.inputs[0] if state.producer and state.made_by("expand") else state
     return source.const is not None and not source.name and not source.const.array().any()
 

@@ -39,6 +39,7 @@ _RARE = (
     "fourier",
     "losses",
     "mathematics",
+    "packed",
     "pooling_variants",
     "quantization",
     "rearranging",
