@@ -50,10 +50,8 @@ def pad(
 ) -> list[Value]:
     x, lengths = _unpacked(data)
     total = batch_sizes.shape[0] if isinstance(total_length, int) and total_length <= 0 else total_length
-    if facts.require(total, "<=", x.shape[0]):
-        x = b.narrow(x, 0, 0, total)
-    else:
-        x = b.pad_axis(x, 0, 0, total - x.shape[0])
+    fits = facts.require(total, "<=", x.shape[0])
+    x = b.narrow(x, 0, 0, total) if fits else b.pad_axis(x, 0, 0, total - x.shape[0])
     x = b.where(b.align(_is_inside(b, x, lengths), 0, x.rank), x, converted(b, padding_value, x.dtype))
     return [b.swap(x, 0, 1) if batch_first else x, lengths]
 
