@@ -1,11 +1,15 @@
 """One small file for each kind of fault that fuzzing has found."""
 
+import json
+
 import pytest
 
+import netferry
 from netferry import UnsupportedError
 from tests.support import mindir
 from tests.support.commands import noise
 from tests.support.written_models import MODULE, assert_refused, onnx_file, script_file
+from tools.fuzz import archives, seeds
 
 
 def with_attribute(instructions):
@@ -53,3 +57,40 @@ def test_a_loop_whose_counter_stands_still(tmp_path):
     one = (1).to_bytes(8, "little")
     path.write_bytes(path.read_bytes().replace(one, bytes(8)))
     assert_refused(path, "a loop never ends")
+
+
+def changed_program(folder, change):
+    path = seeds.fixtures("pt2")[0].write(folder)
+    members = dict(archives.members_of(path.read_bytes()))
+    [name] = [name for name in members if name.endswith("models/model.json")]
+    program = json.loads(members[name])
+    change(program["graph_module"])
+    path.write_bytes(archives.zipped(members | {name: json.dumps(program).encode()}))
+    return path
+
+
+def test_an_empty_record_in_an_exported_program(tmp_path):
+    assert_refused(changed_program(tmp_path, lambda module: module["signature"]["input_specs"][0].clear()), "malformed")
+
+
+def test_a_stored_size_that_is_no_number(tmp_path):
+    def change(module):
+        graph = module["graph"]
+        graph["tensor_values"][graph["nodes"][0]["outputs"][0]["as_tensor"]["name"]]["sizes"][1] = {"as_int": [[]]}
+
+    assert_refused(changed_program(tmp_path, change), "malformed", to="ncnn")
+
+
+def test_a_stack_trace_that_is_no_text(tmp_path):
+    def change(module):
+        module["graph"]["nodes"][0] |= {"target": "torch.ops.own.unknown.default", "metadata": {"stack_trace": True}}
+
+    assert_refused(changed_program(tmp_path, change), "unknown", UnsupportedError)
+
+
+def test_a_word_for_the_count_of_a_pnnx_loop(tmp_path):
+    body = "b (int64 i, bool c, float[2,3] v) => (bool d, float[2,3] w) { d = Identity(c) w = Sin(v) }"
+    netferry.convert(onnx_file(tmp_path, f'y = Loop <body = {body}> ("", go, x)', go=True), "pnnx", verify=False)
+    path = tmp_path / "model.pnnx.param"
+    path.write_text(path.read_text(encoding="utf-8").replace("trips=None", "trips=many"), encoding="utf-8")
+    assert_refused(path, "'many' is text")

@@ -111,7 +111,7 @@ class Source:
         request = readers.Request(specs, outputs, self.arrange)
         if self.path is None:
             return readers.reader("pytorch").read_module(self.module, request)
-        return readers.reader(self.framework).read(self.path, request, **self._reader_options)
+        return readers.read_as(self.framework, self.path, request, **self._reader_options)
 
     def require_examples_covered(self, graph: Graph) -> None:
         """Reading and lowering settle open questions by one example; the other must get the same answers."""

@@ -76,6 +76,8 @@ class Emitter:
         if isinstance(data, Tensor):
             return self.graph.constant(data if dtype is None else data.astype(dtype), name)
         array = np.asarray(data)
+        if array.dtype.kind in "SU":
+            raise TypeError(f"{data!r} is text, not a number")
         if array.dtype == object:
             items = [item.simplest() if isinstance(item, Ratio) else item for item in array.flat]
             if any(isinstance(item, (Sym, Ratio)) for item in items):

@@ -79,7 +79,7 @@ class GraphReader:
                 kwargs[item["name"]] = value
             if type(value) is float or not _LITERALS.isdisjoint(item["arg"]):
                 settings[item["name"]] = value
-        location = functools.partial(locations.in_stack_trace, metadata.get("stack_trace", ""))
+        location = functools.partial(locations.in_stack_trace, str(metadata.get("stack_trace", "")))
         origin = d.b.origin = Origin(name, _modules(metadata.get("nn_module_stack", "")), location, settings)
         outputs = [pair for argument in node["outputs"] for pair in _names(argument)]
 

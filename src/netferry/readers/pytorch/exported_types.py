@@ -6,6 +6,7 @@ import ast
 import math
 import re
 from collections.abc import Mapping, Sequence
+from operator import index
 from typing import Any
 
 from netferry.errors import Decline, InputError
@@ -42,11 +43,11 @@ class StoredTypes:
         shape: list[Any] = []
         for size in meta["sizes"]:
             if "as_int" in size:
-                shape.append(size["as_int"])
+                shape.append(index(size["as_int"]))
                 continue
             text, hint = size["as_expr"]["expr_str"], (size["as_expr"].get("hint") or {}).get("as_int")
             label = size_text.symbol_name(size_text.parse(text)) or f"{name}_{len(shape)}"
-            shape.append(label if hint is None else (label, hint))
+            shape.append(label if hint is None else (label, index(hint)))
         return Declared(name, dtype, shape)
 
     def bind_inputs(self, inputs: Sequence[Value], metas: Sequence[Json]) -> None:
@@ -122,7 +123,7 @@ class StoredTypes:
 
     def size(self, stored: Json) -> Size | None:
         if "as_int" in stored:
-            return stored["as_int"]
+            return index(stored["as_int"])
         text = stored["as_expr"]["expr_str"]
         if text not in self._computed:
             try:
