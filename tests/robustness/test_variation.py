@@ -40,6 +40,8 @@ def test_upper_case_endings_odd_paths_and_zipping_again(tmp_path, parser):
     model = model_for(parser, tmp_path)
 
     def renamed(name):
+        if "/" in name:  # the model stores this path
+            return name
         return "mon mod\u00e8le \u6a21\u578b." + name.partition(".")[2].upper()
 
     def zipped_again(data):
