@@ -94,7 +94,7 @@ class StoredTypes:
         return found
 
     def require_guards(self, guards: Sequence[str], inputs: Sequence[Value], crops: Crops) -> list[str]:
-        """Assume what export assumed when the model's Python code branched on sizes. Return the unreadable guards."""
+        """Assume what export assumed when the model's Python code branched on sizes. Return the guards left out."""
         known = {
             size_text.guard_key(f"L[{x.name}].size()[{axis}]"): size
             for x in inputs
@@ -104,9 +104,12 @@ class StoredTypes:
         for guard in guards:
             try:
                 tree = size_text.parse(guard)
-                if _concerns_strides(tree, known) or _concerns_crops(tree, known, crops):
+                if _concerns_strides(tree, known):
                     continue
-                if not size_text.compute(tree, known):
+                if _concerns_crops(tree, known, crops):
+                    # A Python branch could have left the same guard, so the user hears that it is dropped.
+                    unread.append(guard)
+                elif not size_text.compute(tree, known):
                     raise InputError(
                         f"the program was exported for inputs with {guard}, which these do not meet. "
                         "Change the --input, or export the model with such an example."
