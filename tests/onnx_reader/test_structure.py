@@ -30,7 +30,7 @@ def test_a_condition_on_sizes_becomes_an_assumption(tmp_path):
     text = f"g (float[n,4] x) => (float[n,4] y) {{ n = Shape <end = 1> (x)  c = Greater (n, one)  {BRANCHES} }}"
     graph = check(parsed(text, one=[1], w=normal(4)), tmp_path, [X])
     assert op_names(graph) == ["mul"]
-    assert [str(assumption) for assumption in graph.assumptions()] == ["n - 1 > 0"]
+    assert [str(assumption) for assumption in graph.assumptions()] == ["n >= 2"]
 
 
 def test_a_live_condition_stays_a_branch(tmp_path):
