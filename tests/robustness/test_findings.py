@@ -8,7 +8,7 @@ import netferry
 from netferry import UnsupportedError
 from tests.support import mindir
 from tests.support.commands import noise
-from tests.support.written_models import MODULE, assert_refused, onnx_file, script_file
+from tests.support.written_models import MODULE, assert_refused, onnx_file, pnnx_file, script_file
 from tools.fuzz import archives, seeds
 
 
@@ -94,3 +94,13 @@ def test_a_word_for_the_count_of_a_pnnx_loop(tmp_path):
     path = tmp_path / "model.pnnx.param"
     path.write_text(path.read_text(encoding="utf-8").replace("trips=None", "trips=many"), encoding="utf-8")
     assert_refused(path, "'many' is text")
+
+
+def test_a_setting_beyond_64_bits(tmp_path):
+    window = f"kernel_size=(2) stride=({1 << 64}) padding=(0) dilation=(1) ceil_mode=False return_indices=False"
+    assert_refused(pnnx_file(tmp_path, f"F.max_pool1d p 1 1 x y {window}", shape="(1,2,3)"), "attribute strides")
+
+
+def test_a_dynamic_size_with_a_term_beyond_64_bits(tmp_path):
+    path = pnnx_file(tmp_path, f"torch.roll r 1 1 x y shifts=({1 << 64}) dims=(1)", shape="(2,?)")
+    assert_refused(path, "too large for onnx", UnsupportedError)

@@ -92,6 +92,8 @@ class Int(_Ranged):
     def convert(self, value: Any, rank: int) -> Any:
         if type(value) is not int and not isinstance(value, np.integer):
             raise TypeError
+        if int(value).bit_length() > 63:  # no target can store it
+            raise ValueError
         return self._within(int(value))
 
 

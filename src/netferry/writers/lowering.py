@@ -111,6 +111,9 @@ class Lowerer(Builder):
                 except (Decline, Invalid) as reason:
                     reasons.append(str(reason))
                     continue
+                except OverflowError:
+                    reasons.append(f"one of its settings is too large for {self.target}")
+                    continue
                 return [self._settled(value, result) for value, result in zip(node.outputs, results, strict=True)]
         finally:
             self.node, self._depth = outer, self._depth - 1
