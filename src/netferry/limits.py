@@ -7,6 +7,8 @@ from netferry.errors import InputError
 NESTING = 100
 NODES = 1_000_000
 UNROLLED_STEPS = 20_000
+# An endless loop is refused only when it reaches its limit, so where the count is not known the limit is lower.
+WHILE_STEPS = 2_000
 RANK = 32
 TENSOR_BYTES = 1 << 36
 # Program text, pickles and JSON are parsed in memory, so they get a tighter bound than weights.

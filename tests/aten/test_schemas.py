@@ -15,7 +15,6 @@ from netferry.readers.pytorch.aten.table import IGNORED, IMPORTERS
 NAMES = [name for name in aten.names() if name.startswith("aten::")]
 LEFT_OUT = {
     "GPU only": "addmm.dtype baddbmm.dtype bmm.dtype mm.dtype",
-    "packed sequences": "gru.data lstm.data rnn_relu.data rnn_tanh.data",
     "on Python's containers": "copy.Dict_Tensor eq.Tensor_list ne.Tensor_list index.list_Tensor sort.Tensor",
     "TorchScript's sugar": "einsum.sublist to.prim_other",
 }

@@ -69,7 +69,8 @@ def test_nested_loops_count_against_the_number_of_nodes(tmp_path, monkeypatch):
 @pytest.mark.parametrize("header", ["for i in range(1000000000000):", "while True:", "n = 1\nwhile n:"])
 def test_a_script_loop_without_end(tmp_path, header):
     path = script_file(tmp_path, f"{header}\n  n = 1\nreturn x")
-    assert_refused(path, f"more than {limits.UNROLLED_STEPS:,} iterations", UnsupportedError)
+    most = limits.WHILE_STEPS if "while" in header else limits.UNROLLED_STEPS
+    assert_refused(path, f"more than {most:,} iterations", UnsupportedError)
 
 
 def test_a_long_onnx_loop_stays_a_loop_or_is_refused(tmp_path):

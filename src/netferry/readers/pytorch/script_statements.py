@@ -135,13 +135,13 @@ class Interpreter(Evaluator):
         # The printer tests a variable, and assigns it at the end of the body.
         test = node.test
         is_endless = isinstance(test, ast.Constant) or (isinstance(test, ast.Name) and test.id not in _assigned([node]))
-        for _ in range(1 if is_endless else limits.UNROLLED_STEPS):
+        for _ in range(1 if is_endless else limits.WHILE_STEPS):
             going = self.decided(self.evaluate(test), node, "prim::Loop")
             if not going:
                 return self._survey(node.body) if going is None else None
             if not self._step(node.body):
                 return None
-        self.lose(None, node, "prim::Loop", f"it has more than {limits.UNROLLED_STEPS:,} iterations")
+        self.lose(None, node, "prim::Loop", f"it has more than {limits.WHILE_STEPS:,} iterations")
 
     def _step(self, body: Sequence[ast.stmt]) -> bool:
         """Run one iteration. False if the path is lost: the model is refused then, so more would only cost time."""
