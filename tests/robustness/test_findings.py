@@ -6,6 +6,8 @@ import pytest
 
 import netferry
 from netferry import UnsupportedError
+from netferry.ir import Graph
+from netferry.ops import Builder
 from tests.support import mindir
 from tests.support.commands import noise
 from tests.support.written_models import MODULE, assert_refused, onnx_file, pnnx_file, script_file
@@ -104,3 +106,14 @@ def test_a_setting_beyond_64_bits(tmp_path):
 def test_a_dynamic_size_with_a_term_beyond_64_bits(tmp_path):
     path = pnnx_file(tmp_path, f"torch.roll r 1 1 x y shifts=({1 << 64}) dims=(1)", shape="(2,?)")
     assert_refused(path, "too large for onnx", UnsupportedError)
+
+
+def test_reflecting_an_empty_axis(tmp_path):
+    line = "F.pad p 1 1 x y pad=(2,2) mode=reflect value=None"
+    assert_refused(pnnx_file(tmp_path, line, shape="(1,2,0)"), "at least 1 for reflect padding")
+
+
+def test_aligning_to_a_huge_axis():
+    b = Builder(Graph())
+    with pytest.raises(netferry.InputError, match=r"rank .* above the limit"):
+        b.align(b.graph.add_input("x", "float32", (3,)), 1 << 28, 4)

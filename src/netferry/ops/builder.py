@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from netferry import limits
 from netferry.ir import Graph, Size, Sym, Value, facts, sizes
 from netferry.ir.graph import substituted
 from netferry.ops.attributes import Invalid
@@ -53,6 +54,7 @@ class Builder(Emitter):
 
     def align(self, x: Value, axis: int, rank: int) -> Value:
         """Give `x` this rank, with its first axis at `axis`, ready to broadcast."""
+        limits.check("a tensor's rank", max(rank, axis, rank - axis), limits.RANK)
         return self.reshape(x, (1,) * axis + x.shape + (1,) * (rank - axis - x.rank))
 
     def swap(self, x: Value, first: int = -2, second: int = -1) -> Value:

@@ -275,6 +275,9 @@ class Pad(Op):
     }
 
     def infer(self, a: Attrs, x: Value) -> Type:
+        for axis, size in enumerate(x.shape):
+            copies = a.mode != "constant" and (a.before[axis], a.after[axis]) != (0, 0)
+            expect(size != 0 or not copies, f"the size of axis {axis}", 0, f"at least 1 for {a.mode} padding")
         return Type(x.dtype, tuple(size + before + after for size, before, after in zip(x.shape, a.before, a.after)))
 
     def is_identity(self, a: Attrs, x: Value) -> bool:
