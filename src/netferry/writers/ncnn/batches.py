@@ -8,7 +8,7 @@ from netferry.errors import Decline
 from netferry.ir import Attrs, Size, Value, sizes
 from netferry.ops.declaration import as_list
 from netferry.writers.lowering import NoShortcut
-from netferry.writers.ncnn import recurrent, spatial  # noqa: F401  (their lowerings come first)
+from netferry.writers.ncnn import convolutions, recurrent, spatial  # noqa: F401  (their lowerings come first)
 from netferry.writers.ncnn.releases import BATCH_AXIS
 from netferry.writers.ncnn.target import Ncnn, lowers
 

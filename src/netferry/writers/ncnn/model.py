@@ -19,6 +19,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     arm_faults,
     batches,
     blocks,
+    convolutions,
     files,
     int8,
     integer_division,
@@ -35,6 +36,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     recurrent,
     reductions,
     releases,
+    resizing,
     roundings,
     spatial,
 )
