@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from netferry import rewrite
 from netferry.formats.pictures import PictureInput
 from netferry.ir import Graph, Shape, Value, facts, pairs
+from netferry.writers.lowering import Fork
 from netferry.writers.plan import Integers, Plan, Planned
 
 TARGETS = ("ncnn", "onnx", "pnnx")
@@ -32,6 +33,8 @@ class Options(NamedTuple):
     ncnn_version: int | None = None
     # Whether the C++ header is among the files.
     cpp: bool = False
+    # For --tune: the way to take at each fork, in place of the rule's. None if nothing is tuned.
+    ways: Mapping[Fork, str] | None = None
 
 
 class Port(NamedTuple):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from netferry.errors import Decline, Gap, UnsupportedError, WorkingOn
 from netferry.ir import Graph, Node, Origin, Value, sizes
@@ -17,6 +17,7 @@ Lowering = Callable[..., object]
 Function = TypeVar("Function", bound=Lowering)
 # Where a target holds a value.
 Handle = TypeVar("Handle")
+Result = TypeVar("Result")
 _DEEPEST_DECOMPOSITION = 40
 
 
@@ -45,6 +46,29 @@ class Table(dict[str, list[Lowering]]):
         return add
 
 
+class Way(NamedTuple, Generic[Result]):
+    """One of several ways to lower a node, each right wherever it does not decline. A rule's cost may be a bool."""
+
+    name: str
+    lower: Callable[[], Result]
+    cost: float = 0
+
+
+class Fork(NamedTuple):
+    """Nodes that are alike in all that a rule can see, and the names of their ways."""
+
+    op: str
+    operands: str
+    attributes: str
+    ways: tuple[str, ...]
+
+    @staticmethod
+    def at(node: Node, ways: Sequence[Way[Result]]) -> Fork:
+        shapes = ["x".join(map(str, x.shape)) or "scalar" for x in node.inputs if x is not None]
+        attributes = ", ".join(f"{name}={value}" for name, value in node.attrs.items())
+        return Fork(node.op.name, ", ".join(shapes), attributes, tuple(sorted(way.name for way in ways)))
+
+
 class Lowerer(Builder, Generic[Handle]):
     """A lowering is `function(t, a, *inputs)`, where `t` is this object and `t.node` the node.
 
@@ -62,6 +86,9 @@ class Lowerer(Builder, Generic[Handle]):
         self.node: Node = graph.end
         self.gaps: list[Gap] = []
         self.failed: list[Origin] = []
+        # For --tune: the ways to try first, and the way that each node at a fork took. None records nothing.
+        self.preferred: Mapping[Fork, str] | None = None
+        self.taken: dict[Fork, list[tuple[Origin, str]]] = {}
         self._depth = 0
 
     def bind(self, value: Value, handle: Handle) -> None:
@@ -75,6 +102,24 @@ class Lowerer(Builder, Generic[Handle]):
     def candidates(self, node: Node) -> Sequence[Lowering]:
         own = node.op.lowerings.get(self.target)
         return [own] if own else self.table.get(node.op.name, ())
+
+    def choose(self, *ways: Way[Result]) -> Result:
+        """The result of the cheapest way that does not decline, as one does if the release lacks its layers.
+
+        Of equal costs, the first wins. --tune puts the way that it measured to be fastest before them all.
+        """
+        fork = Fork.at(self.node, ways) if self.preferred is not None and len(ways) > 1 else None
+        first, reasons = self.preferred.get(fork) if fork and self.preferred else None, []
+        for way in sorted(ways, key=lambda way: (way.name != first, way.cost)):
+            try:
+                result = self.transactions.attempt(way.lower)
+            except (Decline, Invalid) as reason:
+                reasons += [] if isinstance(reason, NoShortcut) else [str(reason)]
+                continue
+            if fork:
+                self.taken.setdefault(fork, []).append((self.origin, way.name))
+            return result
+        raise Decline("; ".join(reasons)) if reasons else NoShortcut("")
 
     def run(self) -> None:
         consequences = _Consequences()

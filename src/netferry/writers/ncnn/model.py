@@ -62,6 +62,7 @@ class NcnnModel:
             rewrite.simplify(graph := unrolled)
         self._graph, self._options, self._target = graph, options, Ncnn(graph, options.ncnn_version)
         t, rows = self._target, _embedded_inputs(graph)
+        t.preferred, self.taken = options.ways, t.taken
         self.inputs = [self._add_input(index, value, rows.get(value)) for index, value in enumerate(graph.inputs)]
         t.run()
         self._values = [value for node in graph for value in node.outputs]
