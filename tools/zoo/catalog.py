@@ -32,6 +32,11 @@ class Model:
         return CACHE / "zoo" / self.name
 
     @property
+    def network(self) -> str:
+        """The name of the model of which this is a dynamic form, or else its own."""
+        return self.name.removesuffix("_dynamic").removesuffix("_batch")
+
+    @property
     def examples(self) -> dict[str, Shape]:
         """The shape of each example, by the prefix of its files."""
         shapes = {"": self.shape, "alt_": self.alt_shape, "new_": self.new_shape}
@@ -97,6 +102,7 @@ MODELS = {
         Model("wav2vec2_base", (1, 16000)),
         _dynamic("yolo11n", (1, 3, 320, 384), (1, 3, 416, 256), (1, 3, 224, 480)),
         _dynamic("minilm", (1, 16), (1, 24), (1, 37)),
+        Model("minilm_batch", (1, 16), ("pt2", "onnx"), alt_shape=(3, 16), new_shape=(2, 16)),
         _dynamic("dinov2_small", (1, 3, 224, 252), (1, 3, 280, 196), (1, 3, 168, 322)),
         _dynamic("lraspp", (1, 3, 224, 288), (1, 3, 256, 192), (1, 3, 171, 301)),
         _dynamic("crnn", (1, 1, 32, 100), (1, 1, 32, 160), (1, 1, 32, 237)),

@@ -17,10 +17,22 @@ def is_cached(model: Model, source: str) -> bool:
 def pnnx_command(model: Model, folder: Path) -> list[str]:
     """The command that has pnnx convert `model`, to be run in `folder`. pnnx writes beside its input."""
     (folder / "model.pt").symlink_to(model.file("pt"))
-    return [pnnx_binary(), "model.pt", f"inputshape=[{','.join(map(str, model.shape))}]", "fp16=0"]
+    dtypes = ["i64" if b"'<i8'" in _npy_header(path) else "" for path in model.arrays("in")]
+    shapes = [
+        f"{option}={','.join(str(list(shape)).replace(' ', '') + dtype for dtype in dtypes)}"
+        for option, shape in (("inputshape", model.shape), ("inputshape2", model.alt_shape))
+        if shape
+    ]
+    return [pnnx_binary(), "model.pt", *shapes, "fp16=0"]
 
 
-def _cache_pnnx(model: Model) -> None:
+def _npy_header(path: Path) -> bytes:
+    """Without NumPy, whose memory the benchmark would count against every process that this one starts."""
+    with path.open("rb") as file:
+        return file.read(128)
+
+
+def cache_pnnx(model: Model) -> None:
     destination = model.file("pnnx").parent
     destination.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=model.folder) as scratch:
@@ -32,7 +44,7 @@ def _cache_pnnx(model: Model) -> None:
     print(f"{model.name}: wrote pnnx/")
 
 
-def _run_exporter(framework: str, jobs: list[str]) -> None:
+def run_exporter(framework: str, jobs: list[str]) -> None:
     # Its exit code is not needed: the caller looks at which files exist afterwards.
     if jobs:
         command = [python(framework), "-m", f"tools.zoo.{framework}_export", *jobs]
@@ -47,12 +59,12 @@ def export(models: Sequence[Model], sources: Collection[str]) -> list[str]:
         return [source for source in model.sources if source in wanted and not is_cached(model, source)]
 
     torch_jobs = {m.name: [s for s in missing(m) if s != "pnnx"] for m in models if not m.paddle_file}
-    _run_exporter("torch", [f"{name}:{','.join(todo)}" for name, todo in torch_jobs.items() if todo])
-    _run_exporter("paddle", [model.name for model in models if "paddle" in missing(model)])
+    run_exporter("torch", [f"{name}:{','.join(todo)}" for name, todo in torch_jobs.items() if todo])
+    run_exporter("paddle", [model.name for model in models if "paddle" in missing(model)])
     for model in models:
         if "pnnx" in missing(model) and is_cached(model, "pt"):
             try:
-                _cache_pnnx(model)
+                cache_pnnx(model)
             except ToolError as error:
                 print(f"{model.name}: pnnx failed with {error}", file=sys.stderr)
     return [f"{model.name}:{source}" for model in models for source in missing(model)]

@@ -21,7 +21,9 @@ from tools.zoo.torch_models import build, make_inputs
 
 
 def example_tensors(model: Model) -> tuple[torch.Tensor, ...]:
-    return tuple(map(torch.from_numpy, load_arrays(model.arrays("in"))))
+    """PyTorch fixes any size that is 1 in the example, so a dynamic batch is exported from the second one."""
+    stem = "alt_in" if any(model.shape[axis] == 1 for axis in model.dynamic_axes) else "in"
+    return tuple(map(torch.from_numpy, load_arrays(model.arrays(stem))))
 
 
 def _run(module: nn.Module, inputs: Arrays) -> list[np.ndarray]:
@@ -42,19 +44,23 @@ def _save_pt(module: nn.Module, model: Model, path: Path) -> None:
     traced.save(str(path))
 
 
+def _dynamic_shapes(model: Model) -> list[dict[int, Any]] | None:
+    axes = dict.fromkeys(model.dynamic_axes, torch.export.Dim.DYNAMIC)
+    return [axes] * len(model.arrays("in")) if axes else None
+
+
 def _save_pt2(module: nn.Module, model: Model, path: Path) -> None:
-    inputs = example_tensors(model)
-    axes: dict[int, Any] = dict.fromkeys(model.dynamic_axes, torch.export.Dim.DYNAMIC)
     # By default PyTorch infers an LSTM's output shape by unrolling it, which fixes the length.
-    with register_lstm_while_loop_decomposition() if axes else nullcontext():
-        program = torch.export.export(module, inputs, dynamic_shapes=[axes] * len(inputs) if axes else None)
+    with register_lstm_while_loop_decomposition() if model.dynamic_axes else nullcontext():
+        program = torch.export.export(module, example_tensors(model), dynamic_shapes=_dynamic_shapes(model))
     if model.new_shape:
         _require_dynamic(program.module(), model)
     torch.export.save(program, path)
 
 
 def _save_onnx(module: nn.Module, model: Model, path: Path) -> None:
-    torch.onnx.export(module, example_tensors(model), path, external_data=False, verbose=False)
+    inputs, shapes = example_tensors(model), _dynamic_shapes(model)
+    torch.onnx.export(module, inputs, path, dynamic_shapes=shapes, external_data=False, verbose=False)
 
 
 _SAVERS = {"pt": _save_pt, "pt2": _save_pt2, "onnx": _save_onnx}

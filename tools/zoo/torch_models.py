@@ -153,7 +153,7 @@ _PRETRAINED: dict[str, Callable[[], nn.Module]] = {
 
 def make_inputs(model: Model, shape: Shape, seed: int) -> list[np.ndarray]:
     rng = np.random.default_rng(seed)
-    match model.name.removesuffix("_dynamic"):
+    match model.network:
         case "minilm":
             mask = np.ones(shape, np.int64)
             mask[:, -(3 + seed % 4) :] = 0
@@ -192,7 +192,7 @@ def _make_lifelike(module: nn.Module, model: Model) -> None:
 
 def build(model: Model) -> nn.Module:
     torch.manual_seed(0)
-    base = model.name.removesuffix("_dynamic")
+    base = model.network
     if base in _PRETRAINED:
         return _PRETRAINED[base]().eval()
     module = _SEEDED.get(model.name, _SEEDED[base])().eval()
