@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from netferry.ir import Graph, sizes
-from netferry.ops import Builder
+from netferry.ops import Builder, windows
 
 FAMILIES = {}
 WIDTHS = (1, 2, 3, 4, 5, 8, 12, 16, 20, 32)
@@ -286,6 +286,24 @@ def conv(d, b):
         y = b.batch_norm(y, d.weights(outer * groups), np.abs(d.weights(outer * groups)) + 0.1)
     y = getattr(b, d.choice(["relu", "leaky_relu", "sigmoid", "mish", "hardswish", "silu"]))(y)
     return b.mul(y, b.reduce_mean(y, range(2, y.rank), True)) if d.random() < 0.3 else y
+
+
+@family
+def wide_conv(d, b):
+    """With enough channels for each of ncnn's kernels, and few enough on one side for the rules that switch them."""
+    rank, groups = d.choice((1, 1, 2, 2, 3)), d.choice((1, 1, 1, 4, 8))
+    inner, outer = d.sample([d.choice((1, 2, 3, 4, 8, 24)), d.choice((20, 24, 32))], 2)
+    inner, outer = d.choice([(1, 1), (2, 2), (4, 4), (inner, outer)]) if groups > 1 else (inner, outer)
+    kernel = d.choice([[3] * rank, [3] * rank, d.ints(rank, 1, 5)])
+    window, least = _window(d, rank, kernel)
+    window = d.choice([window, {"before": 1, "after": 1}, {"before": 1, "after": 1, "strides": 2}])
+    x = d.input(d.image(rank, inner * groups, max(least, 2)))
+    if rank == 1 and d.flag():
+        before, after = windows.same_padding(x.shape[2:], kernel, [2], [1])
+        window = {"strides": 2, "before": before, "after": after}
+    weight = d.weights(outer * groups, inner, *kernel) / math.sqrt(inner * math.prod(kernel))
+    y = b.leaky_relu(b.conv(x, weight, d.weights(outer * groups), **window, groups=groups))
+    return b.pool(y, d.choice(["max", "avg"]), [3] * rank, 2, 1, 1) if d.flag() else y
 
 
 @family

@@ -12,10 +12,13 @@ from netferry.writers.ncnn.views import View
 from netferry.writers.ncnn.windows import (
     AXES,
     ENDS,
+    ONE_ROW,
     STARTS,
     by_axis,
     is_same_padding,
+    lies_as_row,
     per_plane,
+    per_row,
     per_sample,
     planes,
     samples,
@@ -64,7 +67,12 @@ def pool(t: Ncnn, a: Attrs, x: Value) -> View:
             raise Decline("no fixed padding gives ceil mode's windows at every size")
     facts.fixed_shape(before + after, "the padding of a pooling")
     params |= by_axis(AXES, kernel=a.kernel, stride=a.strides)
-    return _pooling(t, a, x, **params, **by_axis(STARTS, pad=before), **by_axis(ENDS, pad=after))
+    params |= by_axis(STARTS, pad=before) | by_axis(ENDS, pad=after)
+    if x.rank == 3 and lies_as_row(t, x):
+        # Pooling1D has no vector kernel, and would take a Reshape on each side.
+        params.update(ONE_ROW, pad_top=0, pad_bottom=0)
+        return per_row(t, "Pooling", x, pooling_type=Pool[a.kind.upper()], **params)
+    return _pooling(t, a, x, **params)
 
 
 def _pooling(t: Ncnn, a: Attrs, x: Value, **params: Param) -> View:

@@ -15,6 +15,8 @@ from netferry.writers.ncnn.views import View
 
 # How parameters name the spatial axes and their two ends, innermost axis first.
 AXES, STARTS, ENDS = "whd", ("left", "top", "front"), ("right", "bottom", "behind")
+# Left out, these would be what they are along the row.
+ONE_ROW = {"kernel_h": 1, "stride_h": 1}
 
 
 def by_axis(endings: Sequence[str], **rows: Sequence[Size]) -> Params:
@@ -46,6 +48,16 @@ def samples(t: Ncnn, x: Value) -> Blob:
 def per_sample(t: Ncnn, type: str, blobs: list[Blob], weights: Weights = (), /, **params: Param) -> View:
     shape = t.node.output.shape
     return View.of(t.layer(type, blobs, shape[not blobs[0].batched :], weights, **params), shape)
+
+
+def per_row(t: Ncnn, type: str, x: Value, weights: Weights = (), /, **params: Param) -> View:
+    """A layer for images, on a sequence as an image of one row. Most layers that follow keep the blob in that shape."""
+    shape, blob = t.node.output.shape, t.get(x, (*x.shape[:2], 1, x.shape[2]), batched=True)
+    return View.of(t.layer(type, [blob], (*shape[:2], 1, shape[2])[not blob.batched :], weights, **params), shape)
+
+
+def lies_as_row(t: Ncnn, x: Value) -> bool:
+    return not x.const and not t.view(x).perm and t.view(x).blob.shape[-3:] == (x.shape[1], 1, x.shape[2])
 
 
 def planes(t: Ncnn, x: Value) -> Blob:
