@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from netferry.formats.ncnn import Step, declared_shape
-from netferry.formats.ncnn_layers import AUTOMATIC
+from netferry.formats.ncnn_layers import AUTOMATIC, NO_BATCH_AXIS
 
 Ranks = frozenset[int]
 ANY_RANK = frozenset((1, 2, 3, 4))
@@ -63,10 +63,11 @@ def _result(step: Step, operands: Sequence[Ranks]) -> Ranks:
     if kind in _GIVE:
         return frozenset([_GIVE[kind]])
     if kind in ("Reshape", "MemoryData"):
+        batched = kind == "Reshape" and get(13, NO_BATCH_AXIS) != NO_BATCH_AXIS
         if isinstance(text := params.get("shape_expr"), str):
-            return frozenset([_items_in(text)])
+            return frozenset([max(1, _items_in(text) - batched)])
         absent = AUTOMATIC if kind == "Reshape" else 0
-        return frozenset([max(1, sum(get(number, absent) != absent for number in (0, 1, 2, 11)))])
+        return frozenset([max(1, sum(get(number, absent) != absent for number in (0, 1, 2, 11)) - batched)])
     if kind == "Gemm":
         return frozenset([3 if get(11) else 2])
     if kind == "InnerProduct":

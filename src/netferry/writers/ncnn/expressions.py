@@ -51,6 +51,8 @@ class Expressions:
         if (found := self._read(size)) is not None:
             return found
         for own, _ in _letters(self.blobs[0]):
+            if isinstance(own, Sym) and isinstance(times := sizes.exact_quotient(own, size), int) and times > 0:
+                return f"//({self._size(own)},{times})"
             if isinstance(own, Sym) and len(own.terms) > 1 and (rest := sizes.exact_quotient(size, own)) is not None:
                 return f"*({self._size(own)},{self._size(rest)})"
         terms = []

@@ -1,11 +1,15 @@
-"""Reshaping without expressions. Reshape reads 0 as "what my input has on this axis", and one -1 as "the rest"."""
+"""Reshaping with no other blob. Reshape reads 0 as "what my input has on this axis", and one -1 as "the rest"."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 
+from netferry.errors import Decline
 from netferry.formats.ncnn_layers import AXES, Params
 from netferry.ir import Shape, Sym, sizes
+from netferry.writers.ncnn.expressions import Expressions
+from netferry.writers.ncnn.net import Blob
 from netferry.writers.ncnn.views import MOST_AXES, common_pieces
 
 
@@ -20,6 +24,23 @@ def plain_params(source: Shape, target: Shape) -> Params | None:
     if len(new) > 1:
         return None
     return {axis: size if isinstance(size, int) else -(axis in new) for axis, size in wanted.items()}
+
+
+def own_params(source: Shape, target: Shape) -> Params | None:
+    """With an expression if need be. None if more than one size cannot be told from the source's."""
+    if (params := plain_params(source, target)) is not None:
+        return params
+    for wanted in with_one_inferred(source, target):
+        with contextlib.suppress(Decline):
+            return Params(shape_expr=Expressions(Blob(source, None), ()).text(wanted))
+    return None
+
+
+def with_one_inferred(source: Shape, target: Shape) -> list[Shape]:
+    """The target as expressions list it, with -1 for each dynamic size in turn: first for the hardest to spell."""
+    dynamic = [axis for axis, size in enumerate(target) if isinstance(size, Sym)]
+    dynamic.sort(key=lambda axis: (target[axis] in source, -len(str(target[axis]))))
+    return [(*target[:axis], -1, *target[axis + 1 :])[::-1] for axis in dynamic] or [target[::-1]]
 
 
 def route(source: Shape, target: Shape) -> list[Shape] | None:

@@ -17,7 +17,7 @@ from netferry.ir import Attrs, Graph, Node, Shape, Size, Sym, Tensor, Value, fac
 from netferry.ops.intervals import Intervals
 from netferry.ops.jumps import can_tie, is_plain
 from netferry.writers.lowering import Lowerer, Lowering, Table
-from netferry.writers.ncnn import int8, releases, reshapes, roundings, views
+from netferry.writers.ncnn import detours, int8, releases, reshapes, roundings, views
 from netferry.writers.ncnn.expressions import Expressions
 from netferry.writers.ncnn.net import Blob, Layer, Weight, Weights
 from netferry.writers.ncnn.overflows import Overflows, tame_branches
@@ -355,21 +355,13 @@ class Ncnn(Lowerer[View]):
             return blob
         key = (blob, shape, batched)
         if key not in self._made:
-            per_sample = batched and blob.batched and blob.shape[0] == shape[0]
-            if len(shape) > MOST_AXES and not per_sample:
-                blob, per_sample = self.reshape_blob(blob, (shape[0], sizes.product(shape[1:])), True), True
-            batch_axes = {"input_batch_axis": blob.batched, "output_batch_axis": batched}
-            params: Params = {name: 0 for name, used in batch_axes.items() if used and not per_sample}
             check_storable(shape)
-            if (
-                params
-                or per_sample
-                or (self.release >= releases.EXPRESSIONS and not reshapes.plain_params(blob.shape, shape))
-            ):
-                self._made[key] = self._reshape_by_expression(blob, shape, per_sample, params)
+            if self.release < releases.EXPRESSIONS:
+                blob = self._reshape_plainly(blob, shape)
             else:
-                self._made[key] = self._reshape_plainly(blob, shape)
-            self._made[key].batched = batched
+                for step in detours.steps(blob.shape, blob.batched, shape, batched):
+                    blob = self._reshape_once(blob, step)
+            self._made[key] = blob
         return self._made[key]
 
     def _reshape_plainly(self, blob: Blob, shape: Shape) -> Blob:
@@ -392,14 +384,15 @@ class Ncnn(Lowerer[View]):
         flat = self.held(View.of(self.reshape_blob(blob, (outer, rows * columns))))
         return self.view(self.take(flat, places, 1)).blob
 
-    def _reshape_by_expression(self, blob: Blob, shape: Shape, per_sample: bool, params: Params) -> Blob:
-        wanted: list[Size] = list(shape[per_sample:])
-        dynamic = [axis for axis, size in enumerate(wanted) if isinstance(size, Sym)]
-        expressions = self.expressions(blob)
-        if dynamic:
-            wanted[max(dynamic, key=lambda axis: (wanted[axis] not in blob.shape, len(str(wanted[axis]))))] = -1
-        params.update({"shape_expr": expressions.text(wanted[::-1])} if len(dynamic) > 1 else shape_params(wanted))
-        return self.layer("Reshape", expressions.blobs, shape, **params)
+    def _reshape_once(self, blob: Blob, step: detours.Step) -> Blob:
+        expressions, params = self.expressions(blob), step.params
+        if params is None:
+            text = expressions.text(reshapes.with_one_inferred(blob.shape, step.shape[step.batched :])[0])
+            whole_batch = Params(shape_expr=f"{text},0n", input_batch_axis=0, output_batch_axis=0)
+            params = whole_batch if step.batched else Params(shape_expr=text)
+        result = self.layer("Reshape", expressions.blobs, step.shape, **params)
+        result.batched = step.batched
+        return result
 
     def expressions(self, operand: Blob) -> Expressions:
         return Expressions(operand, self.input_blobs)
