@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from netferry import rewrite, writers
-from netferry.api.lowering import Made, lower_all
+from netferry.api.lowering import Lower, Made, lower_all
 from netferry.api.options import Options, PathLike, checked_tolerance, device_kinds, plain_name
 from netferry.api.publishing import Staging
 from netferry.errors import NetferryError, UnsupportedError, VerificationError, guarded
@@ -27,6 +27,7 @@ from netferry.verify.results import Verdict
 
 if TYPE_CHECKING:
     from netferry.api.quantizing import Quantizing
+    from netferry.api.tuning import Tuner
     from netferry.precision.quantizing.accuracy import Metric
     from netferry.verify.checking import Checker
 
@@ -85,6 +86,7 @@ def convert(
     calibrate: object = None,
     budget: float | None = None,
     metric: Metric | None = None,
+    tune: bool = False,
 ) -> Result:
     """Convert a model file, a `torch.nn.Module` or a `YOLO`, run the result in its runtime, and compare the two.
 
@@ -153,6 +155,12 @@ class _Conversion:
         self.staging = stack.enter_context(Staging(folder, [source.path] if source.path else []))
         for target in options.targets:
             self.staging.check_destination(self.stem + target.ending)
+        self.tuner: Tuner | None = None
+        if options.tune:
+            from netferry.api import tuning
+
+            self.tuner = tuning.Tuner(options, source, self.staging.folder, stack)
+        self.lower_last: Lower = self.tuner.lower if self.tuner else writers.lower
         self.checker: Checker | None = None
         if options.verify:
             from netferry.verify import checking
@@ -184,7 +192,7 @@ class _Conversion:
 
     def lower(self, graph: Graph) -> list[writers.Converted]:
         try:
-            results = self._lowered(graph)
+            results = self._lowered(graph, writers.lower if self.quantizing else self.lower_last)
         except UnsupportedError as refusal:
             from netferry.api.cutting import advise
 
@@ -194,8 +202,8 @@ class _Conversion:
         self.source.warnings += [warning for result in results for warning in result.lowered.warnings]
         return results
 
-    def _lowered(self, graph: Graph) -> list[writers.Converted]:
-        return lower_all(graph, self.options.targets, self.options.writing, self.user_rules)
+    def _lowered(self, graph: Graph, lower: Lower = writers.lower) -> list[writers.Converted]:
+        return lower_all(graph, self.options.targets, self.options.writing, self.user_rules, lower)
 
     def _try_cut(self, whole: Graph, outputs: Sequence[str]) -> None:
         options = self.options
@@ -237,10 +245,8 @@ class _Conversion:
     def quantize(self, made: Sequence[Made]) -> Sequence[Made]:
         if self.quantizing is None or any(x.verdict.status == "failed" for x in made):
             return made
-        save = partial(self._save, stem=self.stem)
-        return [
-            self.quantizing.quantized(x, self.checker, self.stem, save) if x.result.target.integers else x for x in made
-        ]
+        steps = self.checker, self.stem, partial(self._save, stem=self.stem), self.lower_last
+        return [self.quantizing.quantized(x, *steps) if x.result.target.integers else x for x in made]
 
     def publish(self, graph: Graph, as_read: Graph, made: Sequence[Made]) -> tuple[list[Path], Report]:
         """What a failure publishes has a name that replaces no good file. The page is of most use then."""
@@ -260,7 +266,8 @@ class _Conversion:
         if self.options.cpp:
             staged = {name: [self._stage(f"{stem}_{name}.h", text)] for name, text in headers.items()}
             made = [x._replace(files=[*x.files, *staged.get(x.result.target.name, ())]) for x in made]
-        report = Report.of(model, {x.result.target.name: model.delivery(*x) for x in made})
+        tuned = self.tuner.results if self.tuner else {}
+        report = Report.of(model, {x.result.target.name: model.delivery(*x, tuned.get(x.result.target)) for x in made})
         stored, pages = with_earlier_targets(report, self.staging.out / f"{stem}.report.json", sources), []
         if self.options.html:
             from netferry.report.page import page

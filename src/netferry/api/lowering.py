@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from netferry.ir import Graph, facts
 from netferry.precision.quantizing.results import Quantization
 from netferry.progress import stage
 from netferry.verify.results import Verdict
+
+Lower = Callable[[Graph, writers.Target, writers.Options], writers.Converted]
 
 
 class Made(NamedTuple):
@@ -24,7 +26,11 @@ class Made(NamedTuple):
 
 
 def lower_all(
-    graph: Graph, targets: Sequence[writers.Target], options: writers.Options, user_rules: Sequence[rewrite.Rule] = ()
+    graph: Graph,
+    targets: Sequence[writers.Target],
+    options: writers.Options,
+    user_rules: Sequence[rewrite.Rule] = (),
+    lower: Lower = writers.lower,
 ) -> list[writers.Converted]:
     """Simplify `graph` and lower it for each target, or report the gaps of all targets together."""
     with stage("Simplifying"):
@@ -35,7 +41,7 @@ def lower_all(
         own = options._replace(precision="fp32") if "precision" not in target.options and len(targets) > 1 else options
         try:
             with stage(f"Converting to {target.name}"):
-                results.append(writers.lower(graph if target is targets[-1] else graph.copy(), target, own))
+                results.append(lower(graph if target is targets[-1] else graph.copy(), target, own))
         except UnsupportedError as refusal:
             refusals.append(refusal)
     if refusals:

@@ -24,6 +24,7 @@ PathLike = str | os.PathLike[str]
 _OF_SOME_TARGETS = {
     ("opset", "external_data"): "--opset and --external-data apply to ONNX only. Add onnx to --to, or drop them.",
     ("ncnn_version",): "--ncnn-version applies to ncnn only. Add ncnn to --to, or drop it.",
+    ("ways",): "--tune applies to ncnn only. Add ncnn to --to, or drop it.",
     ("cpp",): "--cpp applies to ncnn only. Add ncnn to --to, or drop it.",
     ("custom_ops",): "--custom-op does not apply to ncnn. Add onnx to --to, or write a custom layer in a --plugin.",
 }
@@ -68,6 +69,7 @@ class Options(NamedTuple):
     calibrate: object = None
     budget: float | None = None
     metric: Metric | None = None
+    tune: bool = False
 
     @property
     def targets(self) -> list[writers.Target]:
@@ -94,6 +96,7 @@ class Options(NamedTuple):
             self.external_data,
             self.release,
             cpp=self.cpp,
+            ways={} if self.tune else None,
         )
 
     @property
@@ -117,7 +120,7 @@ class Options(NamedTuple):
         for options, message in _OF_SOME_TARGETS.items():
             if given.intersection(options) - read:
                 raise InputError(message)
-        if (as_sequence(self.device) or self.device_command is not None) and not self.verify:
+        if (as_sequence(self.device) or (self.device_command is not None and not self.tune)) and not self.verify:
             raise InputError("--device and --device-command need the check. Drop them, or --no-verify.")
         check_devices(self.targets, self.device, self.device_command)
         if checked_tolerance(self.tolerance) is not None and not self.verify:

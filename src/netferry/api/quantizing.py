@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from netferry import rewrite, writers
-from netferry.api.lowering import Made
+from netferry.api.lowering import Lower, Made
 from netferry.api.options import Options
 from netferry.errors import InputError
 from netferry.ir import Graph, facts
@@ -52,7 +52,12 @@ class Quantizing:
         return not floats.lowered.unverifiable and (self._options.verify or self._examples is not None)
 
     def quantized(
-        self, floats: Made, checker: Checker | None, stem: str, write: Callable[[writers.Converted], Sequence[Path]]
+        self,
+        floats: Made,
+        checker: Checker | None,
+        stem: str,
+        write: Callable[[writers.Converted], Sequence[Path]],
+        lower: Lower,
     ) -> Made:
         target, options = floats.result.target, floats.result.options._replace(precision=self._options.precision)
         job, verdict, measures = (
@@ -66,7 +71,7 @@ class Quantizing:
                 fleet = checker.fleets[target] if checker else stack.enter_context(Fleet(target, shipping, own=True))
                 examples = self._examples or Split.like(cast(Checker, checker).trials[0], self._graph)
                 job.choose(Bench(fleet.plain, floats.result, floats.files[0].parent / "trials"), examples)
-            result = writers.lower(job.graph(), target, options)
+            result = lower(job.graph(), target, options)
             for assumption in result.lowered.assumptions:
                 facts.assume(assumption)
             written = result, write(result)

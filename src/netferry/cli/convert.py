@@ -74,6 +74,7 @@ def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @options.tolerance
 @options.device
 @options.device_command
+@click.option("--tune", is_flag=True, help="Choose between ncnn lowerings by timing them here, or behind the command.")
 @click.option("--keep", is_flag=True, help="Keep a result that fails its check, as NAME.failed.*.")
 @click.option("--layer-errors", is_flag=True, help="Put every layer's error in the report, even after a pass.")
 @click.option("--cpp", is_flag=True, help="Also write a C++ header that runs the ncnn model, NAME_ncnn.h.")

@@ -11,6 +11,7 @@ from netferry.ir import Graph, wording
 from netferry.precision.quantizing.results import Quantization
 from netferry.readers.fixing import described
 from netferry.readers.source import Source
+from netferry.tuning.results import Tuning
 from netferry.verify.results import Verdict
 from netferry.writers import Converted, Port, Survey, source_ports
 
@@ -55,6 +56,7 @@ class Delivery(NamedTuple):
     quantization: Quantization | None = None
     # The further inputs, which take random numbers.
     noise: Sequence[Port] | None = None
+    tuning: Tuning | None = None
 
 
 class Fit(NamedTuple):
@@ -106,7 +108,12 @@ class Model(NamedTuple):
         )
 
     def delivery(
-        self, result: Converted, files: Sequence[Path], check: Verdict, quantization: Quantization | None = None
+        self,
+        result: Converted,
+        files: Sequence[Path],
+        check: Verdict,
+        quantization: Quantization | None = None,
+        tuning: Tuning | None = None,
     ) -> Delivery:
         lowered = result.lowered
         return Delivery(
@@ -119,6 +126,7 @@ class Model(NamedTuple):
             check,
             quantization,
             lowered.inputs[len(self.inputs) :] or None,
+            tuning,
         )
 
 

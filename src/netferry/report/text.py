@@ -52,7 +52,7 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
         yield from (Line(f"  note: {note}") for note in entry.notes or ())
         for line in (entry.check.message or "Not verified.").splitlines():
             yield Line(f"  {line}", "green" if entry.check.status == "passed" else "yellow")
-        yield from (Line(f"  {line}") for line in quantized(entry))
+        yield from (Line(f"  {line}") for line in (*quantized(entry), *tuned(entry)))
         for device in entry.check.devices or ():
             yield Line(f"  {device.message}", "green" if device.status == "passed" else "yellow")
 
@@ -79,6 +79,17 @@ def quantized(entry: Delivery, most_names: int | None = _NAMES_SHOWN) -> Iterato
         names = [layer.layer for layer in done.floats if layer.reason == reason]
         shown = names[:most_names]
         yield f"  in float  {', '.join(shown)}{f' and {len(names) - len(shown)} more' * (shown != names)}: {reason}"
+
+
+def tuned(entry: Delivery, most_names: int | None = _NAMES_SHOWN) -> Iterator[str]:
+    if (done := entry.tuning) is None:
+        return
+    yield f"Tuned on {done.device}. {done.message}"
+    changed: dict[str, list[str]] = {}
+    for x in done.choices:
+        if x.chosen != x.untuned:
+            changed.setdefault(f"{x.op} as {x.chosen}, not {x.untuned}", []).extend(x.modules)
+    yield from (f"  {change}: {listed(names, most_names or len(names))}" for change, names in changed.items())
 
 
 def inspection(report: Inspection) -> Iterator[Line]:

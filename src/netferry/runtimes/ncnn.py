@@ -23,7 +23,7 @@ from netferry.readers import InputSpec
 from netferry.readers.detection import is_ncnn
 from netferry.runtimes.device import Device
 from netferry.runtimes.ncnn_rounding import Rounding
-from netferry.runtimes.runtime import Arrays, Contents, Hazard, Imitation, Runtime, Timings
+from netferry.runtimes.runtime import Arrays, Contents, Entrant, Hazard, Imitation, Runtime, Timings
 from netferry.runtimes.worker import patience
 from netferry.writers import Port
 
@@ -43,7 +43,7 @@ class Ncnn(Runtime):
     script. Failing both, the Input layer's shape serves, or else a batch of 1 is dropped.
     """
 
-    name, modules, packages = "ncnn", ("timing", "scripts", "hardware", "ncnn_jobs"), ("ncnn",)
+    name, modules, packages = "ncnn", ("timing", "scripts", "hardware", "ncnn_jobs", "races"), ("ncnn",)
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -170,10 +170,30 @@ class Ncnn(Runtime):
     def describe(self) -> str:
         return self.worker.call(patience(), "hardware.described")
 
+    @property
+    def _working(self) -> list[param_file.Step]:
+        return [step for step in self._steps if step.kind not in ("Input", "Split") and step.outputs]
+
     def time(self, inputs: Arrays, runs: int, threads: int, profiled: bool = True) -> Timings:
-        layers = [(s.name, s.kind, s.outputs[0]) for s in self._steps if s.kind not in ("Input", "Split") and s.outputs]
+        layers = [(step.name, step.kind, step.outputs[0]) for step in self._working]
         job = self._model, self._feeds(inputs), param_file.output_blobs(self._steps), layers * profiled, runs, threads
         return self.worker.call(self.patience(runs), "ncnn_jobs.time", *job)
+
+    def emulator(self) -> str:
+        return self.worker.call(patience(), "hardware.emulator")
+
+    def default_threads(self) -> int:
+        return self.worker.call(patience(), "hardware.threads")
+
+    def entrant(self, inputs: Arrays) -> Entrant:
+        outputs, blobs = param_file.output_blobs(self._steps), [step.outputs[0] for step in self._working]
+        return Entrant((self._model, self._feeds(inputs), outputs, blobs), [(x.name, x.kind) for x in self._working])
+
+    def race(
+        self, entrants: Sequence[Entrant], threads: int, by_layer: bool, rounds: int, seconds: float, afresh: bool
+    ) -> list[list[list[float]]]:
+        jobs = [entrant.job for entrant in entrants]
+        return self.worker.call(self.patience(rounds), "races.race", jobs, threads, by_layer, rounds, seconds, afresh)
 
 
 class ImitatingNcnn(Ncnn, Imitation):

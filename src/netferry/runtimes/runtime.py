@@ -36,6 +36,13 @@ class Contents(NamedTuple):
     precision: str = "fp32"
 
 
+class Entrant(NamedTuple):
+    """A model and its inputs as a race takes them, and the name and type of each layer that is timed."""
+
+    job: tuple[object, ...]
+    layers: Sequence[tuple[str, str]]
+
+
 def paired(graph: Graph, stored: Sequence[Port]) -> list[tuple[Port, Port]]:
     """Each input as the source and the files have it. One that takes noise stands for itself."""
     own = source_ports(graph)[0]
@@ -126,6 +133,23 @@ class Runtime:
         raise NotImplementedError
 
     def time(self, inputs: Arrays, runs: int, threads: int, profiled: bool = True) -> Timings:
+        raise NotImplementedError
+
+    def emulator(self) -> str:
+        """The emulator that the device runs under, where that can be told. This and the next three serve --tune."""
+        raise NotImplementedError
+
+    def default_threads(self) -> int:
+        raise NotImplementedError
+
+    def entrant(self, inputs: Arrays) -> Entrant:
+        """The files that are loaded. It stays valid until files of the same names are."""
+        raise NotImplementedError
+
+    def race(
+        self, entrants: Sequence[Entrant], threads: int, by_layer: bool, rounds: int, seconds: float, afresh: bool
+    ) -> list[list[list[float]]]:
+        """Run them in turns. Returns milliseconds by entrant, round and layer."""
         raise NotImplementedError
 
     def patience(self, work_seconds: float = 0) -> float:

@@ -52,13 +52,13 @@ class Fleet(ExitStack):
             if target.has_devices:
                 self.imitation = starting.enter_context(closing(runtime.imitation(desktop)))
                 found = [devices.find(kind, shipping.release) for kind in shipping.kinds]
-                for device in found + ([] if shipping.command is None else [_behind(shipping.command)]):
+                for device in found + ([] if shipping.command is None else [behind(shipping.command)]):
                     self.devices.append(starting.enter_context(closing(runtime(device, own))))
-                    _introduce(self.devices[-1])
+                    introduce(self.devices[-1])
             self.push(starting.pop_all())
 
 
-def _behind(command: str | Sequence[str]) -> Device:
+def behind(command: str | Sequence[str]) -> Device:
     example = "Give one that starts a Python with ncnn and NumPy, such as 'ssh board python3'."
     try:
         words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
@@ -70,7 +70,7 @@ def _behind(command: str | Sequence[str]) -> Device:
     return Device("command", (*words, "-i"), description=shlex.join(words), remote=True, fp16=True)
 
 
-def _introduce(runtime: Runtime) -> None:
+def introduce(runtime: Runtime) -> None:
     """Only a device behind a command has not been tried yet."""
     device = runtime.device
     if device.remote:

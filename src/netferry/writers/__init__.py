@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from netferry import rewrite
 from netferry.formats.pictures import PictureInput
-from netferry.ir import Graph, Shape, Value, facts, pairs
-from netferry.writers.lowering import Fork
+from netferry.ir import Graph, Origin, Shape, Value, facts, pairs
+from netferry.writers.lowering import Fork, Taken
 from netferry.writers.plan import Integers, Plan, Planned
 
 TARGETS = ("ncnn", "onnx", "pnnx")
@@ -111,6 +111,15 @@ class Replannable(Lowered, Protocol):
 
     def replan(self, plan: Plan) -> None:
         """Layers and tensors keep their names."""
+
+
+class Tunable(Lowered, Protocol):
+    """The model of a target that reads `Options.ways`."""
+
+    taken: Taken
+
+    def origins(self) -> Mapping[str, Origin]:
+        """By layer, the source's call that it was made for."""
 
 
 @runtime_checkable

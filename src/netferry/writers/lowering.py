@@ -69,6 +69,10 @@ class Fork(NamedTuple):
         return Fork(node.op.name, ", ".join(shapes), attributes, tuple(sorted(way.name for way in ways)))
 
 
+# At each fork: the source's call behind each node, and the way that the node took.
+Taken = dict[Fork, list[tuple[Origin, str]]]
+
+
 class Lowerer(Builder, Generic[Handle]):
     """A lowering is `function(t, a, *inputs)`, where `t` is this object and `t.node` the node.
 
@@ -86,9 +90,9 @@ class Lowerer(Builder, Generic[Handle]):
         self.node: Node = graph.end
         self.gaps: list[Gap] = []
         self.failed: list[Origin] = []
-        # For --tune: the ways to try first, and the way that each node at a fork took. None records nothing.
+        # For --tune: the ways to try first. With None, nothing is recorded as taken.
         self.preferred: Mapping[Fork, str] | None = None
-        self.taken: dict[Fork, list[tuple[Origin, str]]] = {}
+        self.taken: Taken = {}
         self._depth = 0
 
     def bind(self, value: Value, handle: Handle) -> None:

@@ -10,7 +10,7 @@ from netferry import rewrite, writers
 from netferry.ir import Graph, Value
 from netferry.report import Delivery, Report
 from netferry.report.stored import as_data
-from netferry.report.text import quantized
+from netferry.report.text import quantized, tuned
 from netferry.verify.results import Place
 
 _LONGEST_ATTRIBUTE = 80
@@ -24,7 +24,7 @@ def page(report: Report, as_read: Graph, headers: Mapping[str, str], user_rules:
     usage = {name: writers.target(name).usage(_written(report, entry)) for name, entry in report.targets.items()}
     for name, header in headers.items():
         usage[name]["C++"] = header
-    costs = {name: list(quantized(entry, None)) for name, entry in report.targets.items()}
+    costs = {name: [*quantized(entry, None), *tuned(entry, None)] for name, entry in report.targets.items()}
     data = as_data(
         {"costs": costs, "report": report, "nodes": _nodes(graph), "opsRead": len(as_read), "snippets": usage}
     )

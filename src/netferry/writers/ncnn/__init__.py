@@ -18,7 +18,7 @@ def _survey(param: Path, ranks: Mapping[str, int]) -> Survey:
 TARGET = Target(
     "ncnn",
     ".ncnn.param",
-    ("precision", "plan", "ncnn_version", "cpp"),
+    ("precision", "plan", "ncnn_version", "cpp", "ways"),
     "ncnn",
     NcnnModel,
     native_ops,

@@ -39,6 +39,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     resizing,
     roundings,
     spatial,
+    switches,
 )
 from netferry.writers.ncnn.delicate import is_wide_integer
 from netferry.writers.ncnn.large_integers import LargeIntegers
@@ -76,6 +77,8 @@ class NcnnModel:
         self.assumptions = graph.assumptions()
         self.layers = net.finished(t.layers, t.input_blobs, blobs, arm_faults.avoiding)
         int8.requantize(self.layers)
+        if options.ways is not None:
+            switches.choose_kernels(self.layers, options.ways, self.taken)
         self._draws = {blob: kind for blob, kind in t.draws.items() if blob.layer in self.layers}
         self.inputs += [Port.of(blob.name, "float32", blob.shape) for blob in self._draws]
         self.outputs = [Port.of(f"out{index}", "float32", blob.shape) for index, blob in enumerate(blobs)]
@@ -114,6 +117,9 @@ class NcnnModel:
 
     def planned(self) -> list[Planned]:
         return [Planned(x.name, self._precisions[x], pins.arithmetic(x)) for x in self.layers if x.type != "Input"]
+
+    def origins(self) -> dict[str, Origin]:
+        return {layer.name: layer.origin for layer in self._written}
 
     def _add_input(self, index: int, value: Value, rows: int | None) -> Port:
         t, shape = self._target, boundary_shape(value.shape)

@@ -1,0 +1,77 @@
+"""Timing forms of one ncnn model in turns, so that a slow moment falls on all alike."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from . import ncnn_jobs
+
+if TYPE_CHECKING:
+    import ncnn
+
+    # A model, its feeds, its outputs, and a blob of each layer that computes.
+    Entrant = tuple[ncnn_jobs.Model, ncnn_jobs.Feeds, list[str], list[str]]
+
+_FINE_TICK = 2e-5
+_nets: dict[tuple[object, ...], ncnn.Net] = {}
+
+
+@functools.cache
+def _own_clock() -> Callable[[], float]:
+    """A thread's CPU time leaves out what other programs take, but some systems count it in coarse ticks."""
+    start = now = time.thread_time()
+    while now == start:
+        now = time.thread_time()
+    return time.thread_time if now - start < _FINE_TICK else time.perf_counter
+
+
+def _loaded(entrants: list[Entrant], threads: int, afresh: bool) -> list[ncnn.Net]:
+    keys = [(*model, threads) for model, *_ in entrants]
+    for key in [key for key in _nets if afresh or key not in keys]:
+        del _nets[key]
+    for key, entrant in zip(keys, entrants):
+        if key not in _nets:
+            _nets[key] = ncnn_jobs._load.__wrapped__(*entrant[0], threads)
+            # The first run fills the net's pools.
+            _whole(_nets[key], entrant, time.perf_counter)
+    return [_nets[key] for key in keys]
+
+
+def _whole(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[float]:
+    with ncnn_jobs._fed(net, entrant[1]) as extractor:
+        start = clock()
+        if any(extractor.extract(blob)[0] for blob in entrant[2]):
+            raise RuntimeError("ncnn cannot compute its outputs from these inputs")
+        return [1000 * (clock() - start)]
+
+
+def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[float]:
+    """Asking for the blobs in order runs one layer each time. Asking again only copies, which is taken off."""
+    times = []
+    with ncnn_jobs._fed(net, entrant[1]) as extractor:
+        for blob in entrant[3]:
+            start = clock()
+            extractor.extract(blob, 1)
+            middle = clock()
+            extractor.extract(blob, 1)
+            times.append(1000 * (2 * middle - start - clock()))
+    return times
+
+
+def race(
+    entrants: list[Entrant], threads: int, by_layer: bool, rounds: int, seconds: float, afresh: bool
+) -> list[list[list[float]]]:
+    """Milliseconds by entrant, round and layer. It goes on past `rounds` until `seconds` have passed.
+
+    Nets stay loaded for the next race, unless that starts `afresh`.
+    """
+    nets, clock = _loaded(entrants, threads, afresh), _own_clock() if threads == 1 else time.perf_counter
+    samples: list[list[list[float]]] = [[] for _ in entrants]
+    deadline = time.perf_counter() + seconds
+    while len(samples[0]) < rounds or time.perf_counter() < deadline:
+        for own, net, entrant in zip(samples, nets, entrants):
+            own.append((_by_layer if by_layer else _whole)(net, entrant, clock))
+    return samples

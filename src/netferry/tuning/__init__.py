@@ -1,0 +1,1 @@
+"""--tune: choosing between the ways to lower a model by timing them."""
