@@ -11,7 +11,7 @@ Samples = Sequence[float]
 _LAYER_GAIN, _MODEL_GAIN = 0.05, 0.015
 # A layer's win must also save this share of the model's time.
 LEAST_SHARE = 0.001
-_CHANCE = 0.01
+_CHANCE = 0.005
 
 
 def may_win(old: Samples, new: Samples) -> bool:

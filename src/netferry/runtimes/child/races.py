@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from . import ncnn_jobs
 
 if TYPE_CHECKING:
@@ -22,10 +24,10 @@ _nets: dict[tuple[object, ...], ncnn.Net] = {}
 @functools.cache
 def _own_clock() -> Callable[[], float]:
     """A thread's CPU time leaves out what other programs take, but some systems count it in coarse ticks."""
-    start = now = time.thread_time()
-    while now == start:
-        now = time.thread_time()
-    return time.thread_time if now - start < _FINE_TICK else time.perf_counter
+    readings = set()
+    while len(readings) < 5:
+        readings.add(time.thread_time())
+    return time.thread_time if np.diff(sorted(readings)).min() < _FINE_TICK else time.perf_counter
 
 
 def _loaded(entrants: list[Entrant], threads: int, afresh: bool) -> list[ncnn.Net]:
@@ -40,16 +42,16 @@ def _loaded(entrants: list[Entrant], threads: int, afresh: bool) -> list[ncnn.Ne
     return [_nets[key] for key in keys]
 
 
-def _whole(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[float]:
+def _whole(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[tuple[float, float]]:
     with ncnn_jobs._fed(net, entrant[1]) as extractor:
         start = clock()
         if any(extractor.extract(blob)[0] for blob in entrant[2]):
             raise RuntimeError("ncnn cannot compute its outputs from these inputs")
-        return [1000 * (clock() - start)]
+        return [(clock() - start, 0)]
 
 
-def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[float]:
-    """Asking for the blobs in order runs one layer each time. Asking again only copies, which is taken off."""
+def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[tuple[float, float]]:
+    """Asking for the blobs in order runs one layer each time, and copies its result. Asking again only copies."""
     times = []
     with ncnn_jobs._fed(net, entrant[1]) as extractor:
         for blob in entrant[3]:
@@ -57,7 +59,7 @@ def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> li
             extractor.extract(blob, 1)
             middle = clock()
             extractor.extract(blob, 1)
-            times.append(1000 * (2 * middle - start - clock()))
+            times.append((middle - start, clock() - middle))
     return times
 
 
@@ -69,9 +71,9 @@ def race(
     Nets stay loaded for the next race, unless that starts `afresh`.
     """
     nets, clock = _loaded(entrants, threads, afresh), _own_clock() if threads == 1 else time.perf_counter
-    samples: list[list[list[float]]] = [[] for _ in entrants]
+    samples: list[list[list[tuple[float, float]]]] = [[] for _ in entrants]
     deadline = time.perf_counter() + seconds
     while len(samples[0]) < rounds or time.perf_counter() < deadline:
         for own, net, entrant in zip(samples, nets, entrants):
             own.append((_by_layer if by_layer else _whole)(net, entrant, clock))
-    return samples
+    return [(1000 * np.maximum(own[..., 0] - own[..., 1].min(0), 0)).tolist() for own in map(np.array, samples)]
