@@ -2,41 +2,76 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from netferry.errors import Decline
-from netferry.formats.ncnn_layers import GemmBias, Params
+from netferry.formats.ncnn_layers import GemmBias, Param, Params
 from netferry.ir import Attrs, Value, sizes
 from netferry.ops.linear import attention_bias
+from netferry.writers.lowering import Way
 from netferry.writers.ncnn import int8, views
 from netferry.writers.ncnn.net import Blob, Weight
 from netferry.writers.ncnn.reductions import rows_layout
 from netferry.writers.ncnn.target import Ncnn, lowers, lowers_in_integers
 from netferry.writers.ncnn.views import Layout, View
 
-# InnerProduct is the fastest up to this many rows; past it Gemm and 1x1 Convolution are.
-_FEW_ROWS = 16
+# `python -m tools.bench.products` measures these. A matrix of this many weights stays in the cache, and up to this many
+# rows InnerProduct is then as fast as Gemm. It also takes an activation, and every release has it.
+_SMALL_MATRIX, _FEW_ROWS = 1 << 14, 16
+# Gemm's kernels for AVX and NEON take its first operand's rows in these blocks, and its second operand's in those.
+_FIRST_BLOCKS, _SECOND_BLOCKS = (8, 4, 2, 1), (12, 8, 4, 2, 1)
+# Past this many rows, a block more or less does not show.
+_SOME_ROWS = 36
 
 
 @lowers("linear")
 def linear(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | Value:
     if w.const and bias and not bias.const:
         return t.add(t.linear(x, w), bias)
-    last, matrix = x.rank - 1, t.weight(w)
+    features, matrix = (x.rank - 1,), t.weight(w)
     (width, depth), rows = matrix.shape, sizes.product(t.node.output.shape[:-1])
-    weights = [Weight(matrix, True), *([Weight(t.weight(bias))] if bias else [])]
+    biases = [t.weight(bias)] if bias else []
     layout = None if x.const else views.current_layout(t.view(x))
     groups = layout.groups[layout.batched :] if layout else ()
-    params = Params(num_output=width, bias_term=bool(bias), weight_data_size=matrix.size)
-    if isinstance(rows, int) and rows <= _FEW_ROWS:
-        layout = Layout(((last,),)) if rows == 1 else _matrix_layout(t, x)
-        return t.layer_in(layout, "InnerProduct", x, weights, **params)
-    if layout and len(groups) == 3 and groups[0] == (last,):
-        return t.layer_in(layout, "Convolution", x, weights, kernel_w=1, **params)
-    if not t.runs("Gemm", 2):
-        return t.layer_in(_matrix_layout(t, x), "InnerProduct", x, weights, **params)
-    params = Params(transB=True, constantB=True, constantC=True, constantN=width, constantK=depth)
-    params.update(constant_broadcast_type_C=GemmBias.N if bias else GemmBias.NONE)
-    layout = gemm_layout(t, x, params)
-    return t.layer_in(layout, "Gemm", x, [Weight(weight.tensor, True) for weight in weights], **params)
+
+    def plain(layout: Layout, type: str, **params: Param) -> View:
+        params.update(num_output=width, bias_term=bool(bias), weight_data_size=matrix.size)
+        return t.layer_in(layout, type, x, [Weight(matrix, True), *map(Weight, biases)], **params)
+
+    def gemm(weights_first: bool) -> View:
+        params = Params(transB=True, constantB=True, constantN=width, constant_broadcast_type_C=GemmBias.N)
+        layout = gemm_layout(t, x, params)
+        if weights_first:
+            by_rows = "transA" not in params
+            params = Params(constantA=True, constantM=width, constant_broadcast_type_C=GemmBias.M)
+            params.update(transB=by_rows, output_transpose=by_rows)
+        params.update({} if bias else {"constant_broadcast_type_C": GemmBias.NONE}, constantC=True, constantK=depth)
+        return t.layer_in(layout, "Gemm", x, [Weight(tensor, True) for tensor in (matrix, *biases)], **params)
+
+    small, count = matrix.size <= _SMALL_MATRIX, rows if isinstance(rows, int) else math.inf
+    if rows == 1:
+        return plain(Layout((features,)), "InnerProduct")
+    if layout and layout.batched and groups == (features,) and matrix.size <= 4 * _SMALL_MATRIX:
+        # Leaving `n` and coming back would cost more than one call for each sample.
+        return plain(layout, "InnerProduct")
+    if layout and len(groups) == 3 and groups[0] == features:
+        return plain(layout, "Convolution", kernel_w=1)
+    fewer_blocks = not small and count <= _SOME_ROWS and _blocks(count, _SECOND_BLOCKS) < _blocks(count, _FIRST_BLOCKS)
+    return t.choose(
+        Way(
+            "InnerProduct",
+            lambda: plain(_matrix_layout(t, x), "InnerProduct"),
+            0 if small and count <= _FEW_ROWS else 3,
+        ),
+        Way("Gemm", lambda: gemm(False), 1 + fewer_blocks),
+        Way("Gemm with the weights first", lambda: gemm(True), 2 - fewer_blocks),
+    )
+
+
+def _blocks(rows: float, lengths: Sequence[int]) -> float:
+    """Each block is one pass over the weights."""
+    return rows // lengths[0] + _blocks(rows % lengths[0], lengths[1:]) if lengths else 0
 
 
 def gemm_layout(t: Ncnn, x: Value, params: Params, may_transpose: bool = True) -> Layout:
