@@ -330,6 +330,21 @@ def resize(d, b):
 
 
 @family
+def scaled_resize(d, b):
+    """By factors that the sizes do not repeat, from axes of one element, and with the corner as the origin."""
+    rank, mode = d.choice((1, 2, 2, 2, 3)), d.choice(["nearest", "linear", "linear", "cubic"])
+    shape = d.image(rank, least=6)
+    x = d.input([1 if axis > 1 and d.random() < 0.15 else size for axis, size in enumerate(shape)])
+    fractions = [(1, 2), (1, 2), (1, 4), (1, 3), (3, 10), (3, 4), (3, 2), (11, 10), (7, 3), (1, 1), (2, 1), (3, 1)]
+    factors = d.choice([[d.choice(fractions)] * rank, d.choices(fractions, k=rank)])
+    size = [n * p // q for n, (p, q) in zip(x.shape[2:], factors)]
+    scales = [p / q for p, q in factors] if 1 not in x.shape[2:] and d.random() < 0.8 else None
+    size = [new if old != 1 else d.randint(1, 7) for old, new in zip(x.shape[2:], size)]
+    coordinates = d.choice(["asymmetric" if mode == "nearest" else "half_pixel"] * 3 + ["half_pixel", "asymmetric"])
+    return b.resize(x, size, mode, coordinates, scales, d.choice(["floor", "floor", "half_up", "half_down"]))
+
+
+@family
 def grid_sample(d, b):
     rank = d.choice((2, 2, 3))
     shape = d.image(rank)

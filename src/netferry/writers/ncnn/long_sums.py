@@ -14,6 +14,7 @@ import numpy as np
 from netferry.formats.ncnn_layers import Params, Pool, Reduce, Resize
 from netferry.ir import Shape, Size, sizes
 from netferry.writers.ncnn.net import Layer
+from netferry.writers.ncnn.releases import steps_by_fraction
 from netferry.writers.plan import Precision
 
 _SOFTMAX_ROW, _SOFTMAX_VECTOR, _KEYS, _PRODUCTS, _WINDOW, _SUMMED = 256, 1024, 1024, 2048, 1024, 8192
@@ -49,6 +50,8 @@ def _is_too_long(layer: Layer) -> bool:
     if layer.type.startswith("Pooling") and params["pooling_type"] == Pool.AVG:
         return math.prod(cast(int, params.get(f"kernel_{axis}", 1)) for axis in "whd") > _WINDOW
     if layer.type == "Interp":
+        if steps_by_fraction(params, "width") or steps_by_fraction(params, "height"):
+            return True
         return any(_drifts(params, old, new) for old, new in zip(shapes[0][-2:], layer.outputs[0].shape[-2:]))
     return False
 

@@ -56,6 +56,12 @@ def summary(layers: Iterable[tuple[str, Mapping[str, Param], Sequence[int]]]) ->
     return oldest, types
 
 
+def steps_by_fraction(params: Mapping[str, Param], axis: str) -> bool:
+    """Whether an Interp has no size for its "width" or "height", but a factor that is not whole."""
+    factor, sized = params.get(f"{axis}_scale"), (f"output_{axis}", "size_expr", "dynamic_target_size")
+    return isinstance(factor, float) and not factor.is_integer() and not any(map(params.get, sized))
+
+
 def _needs_of_other_converters(type: str, params: Mapping[str, Param]) -> Iterable[Need]:
     """Uses that netferry does not write. Their parameters have no names here, and go by number."""
     last = _LAST_CODES.get(type)
@@ -106,6 +112,9 @@ def _needs(type: str, params: Mapping[str, Param], rank: int) -> Iterable[Need]:
     if nearest and rank > 1 and params.get("dynamic_target_size"):
         # Older ones step through the input by 1, whatever the sizes.
         yield Need(EXPRESSIONS, "nearest Interp to another blob's size")
+    if type == "Interp" and any(steps_by_fraction(params, axis) for axis in ("width", "height")):
+        # Older ones mostly step by input size / output size.
+        yield Need(20261020, "Interp by a fractional factor")
     if type == "SDPA" and params.get("attn_mask") and params.get("scale") != 1:
         # Older ones divide the mask by the scale, which overflows; a row that is all masked gives NaN.
         yield Need(20261020, "SDPA with a mask and a scale")
