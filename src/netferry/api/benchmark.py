@@ -28,7 +28,8 @@ def bench(converted: str | Path, inputs: Sequence[object] = (), runs: int = 20, 
         recorded = recorded_inputs(model)
         with closing(runtimes.runtime(model.target.runtime)(here(), own=False)) as runtime:
             runtime.load(model.contents.files, recorded.ports)
-            given = [_with_pixels(spec, recorded.pictures) for spec in parse_specs(recorded.completed(inputs))]
+            specs = parse_specs([*recorded.completed(inputs), *recorded.state])
+            given = [_with_pixels(spec, recorded.pictures) for spec in specs]
             arrays = list(map(_example, runtime.input_specs(given)))
             try:
                 latencies, calls = runtime.time(arrays, runs, threads)

@@ -83,6 +83,7 @@ def convert(
     trust: bool = False,
     fix: Mapping[str, object] | Sequence[str] | None = None,
     method: str | None = None,
+    stateful: bool = False,
     calibrate: object = None,
     budget: float | None = None,
     metric: Metric | None = None,
@@ -148,6 +149,7 @@ class _Conversion:
             options.trust,
             options.fix,
             options.method,
+            options.stateful,
         )
         names = [target.name for target in options.targets]
         folder, stem = source.place(names, None if options.out is None else Path(options.out))

@@ -40,11 +40,11 @@ def _fixed(source: Source, graph: Graph) -> list[InputSpec]:
     shapes = [example_shape(InputSpec(x.shape)) for x in graph.inputs]
     # A batch of 2 is only the reader's guess.
     is_guess = [not given and x.rank > 1 and not isinstance(x.shape[0], int) for x in graph.inputs]
-    return [InputSpec((1, *n[1:]) if guess else n, x.dtype) for x, n, guess in zip(graph.inputs, shapes, is_guess)]
+    return [InputSpec((1, *n[1:]) if guess else n, x.dtype) for x, n, guess in zip(graph.own_inputs, shapes, is_guess)]
 
 
 def _advice(refusal: UnsupportedError, whole: Graph, outputs: Sequence[str], attempt: Attempt) -> Advice | None:
-    wanted = [value for value, _ in shaping.chosen(whole, outputs)] if outputs else whole.outputs
+    wanted = [value for value, _ in shaping.chosen(whole, outputs)] if outputs else whole.own_outputs
     names = {value: name for name, value in reversed(shaping.names(whole).items()) if name.isprintable()}
     failed, cut, options = set[object](), None, outputs
     for _ in range(_ATTEMPTS):

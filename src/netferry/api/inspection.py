@@ -29,13 +29,16 @@ def inspect(
     trust: bool = False,
     fix: object = None,
     method: str | None = None,
+    stateful: bool = False,
 ) -> Inspection | Surveyed:
     with guarded(), loading.loaded(plugins) as user_rules:
         if converted := surveyed(Path(model)):
-            if inputs or inputs2 or outputs or fix or method:
-                raise InputError("--input, --output, --fix and --method are for a model not yet converted. Drop them.")
+            if inputs or inputs2 or outputs or fix or method or stateful:
+                raise InputError(
+                    "--input, --output, --fix, --method and --stateful are for a model not yet converted. Drop them."
+                )
             return converted
-        source = Source(model, inputs, inputs2, trust=trust, fix=fix, method=method)
+        source = Source(model, inputs, inputs2, trust=trust, fix=fix, method=method, stateful=stateful)
         with source.evaluating():
             graph = source.read(outputs)
         described, nodes = Model.of(source, graph), list(all_nodes(graph))

@@ -66,6 +66,7 @@ class Options(NamedTuple):
     trust: bool = False
     fix: Mapping[str, object] | Sequence[str] | None = None
     method: str | None = None
+    stateful: bool = False
     calibrate: object = None
     budget: float | None = None
     metric: Metric | None = None

@@ -69,7 +69,7 @@ def verify(
         pictures = Pictures.of(mean, std, bgr)
         pictures = recorded.pictures if pictures == Pictures() else pictures
         inputs_given, fixed, method = recorded.completed(inputs), recorded.with_fixed(fix), method or recorded.method
-        source = Source(model, inputs_given, inputs2, pictures=pictures, trust=trust, fix=fixed, method=method)
+        source = Source(model, inputs_given, inputs2, None, pictures, trust, fixed, method, bool(recorded.state))
         stack.enter_context(source.evaluating())
         truth = stack.enter_context(closing(Truth(source, against, expect)))
         stack.enter_context(loading.loaded(plugins))

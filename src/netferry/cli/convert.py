@@ -35,6 +35,7 @@ def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @options.inputs2
 @options.fix
 @options.method
+@options.stateful
 @options.mean
 @options.std
 @options.bgr

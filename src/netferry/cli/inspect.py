@@ -16,6 +16,7 @@ from netferry.cli import bars, display, options
 @options.inputs2
 @options.fix
 @options.method
+@options.stateful
 @options.outputs
 @options.plugins
 @options.as_json

@@ -35,6 +35,9 @@ method = click.option(
     metavar="NAME",
     help="The TorchScript method or submodule to convert. Default: forward, or the only one.",
 )
+stateful = click.option(
+    "--stateful", is_flag=True, help="Carry the buffers that the model updates from one call of run() to the next."
+)
 mean = click.option("--mean", metavar="A,B,C", help="A picture becomes (pixel / 255 - mean) / std. Default: 0.")
 std = click.option("--std", metavar="A,B,C", help="Default: 1.")
 bgr = click.option("--bgr", is_flag=True, help="The model takes blue first.")

@@ -194,6 +194,8 @@ class Graph:
         # The positions of those that are complex in the source. See `pairs`.
         self.complex_inputs: set[int] = set()
         self.complex_outputs: set[int] = set()
+        # By name, the initial values of what one call leaves for the next: the last inputs, and the last outputs.
+        self.state: Mapping[str, np.ndarray] = {}
         self.notes: list[str] = []
         # What a reader suspects may make the result wrong.
         self.warnings: list[str] = []
@@ -211,6 +213,15 @@ class Graph:
     @property
     def outputs(self) -> list[Value]:
         return self.end.inputs
+
+    @property
+    def own_inputs(self) -> list[Value]:
+        """Without the state."""
+        return self.inputs[: len(self.inputs) - len(self.state)]
+
+    @property
+    def own_outputs(self) -> list[Value]:
+        return self.outputs[: len(self.outputs) - len(self.state)]
 
     def add_input(self, name: str, dtype: DTypeLike, shape: Sequence[Size]) -> Value:
         self.inputs.append(Value(dtype, shape, name))
@@ -304,7 +315,7 @@ class Graph:
         for value, name in zip(self.outputs, self.output_names):
             twin.add_output(twin_of(value), name)
         twin.notes, twin.warnings, twin.unread = list(self.notes), list(self.warnings), self.unread
-        twin.metadata, twin.squeezed = self.metadata, self.squeezed
+        twin.metadata, twin.squeezed, twin.state = self.metadata, self.squeezed, self.state
         twin.complex_inputs, twin.complex_outputs = set(self.complex_inputs), set(self.complex_outputs)
         return twin
 

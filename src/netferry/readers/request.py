@@ -114,7 +114,9 @@ class Request:
         reset: Callable[[], None] = lambda: None,
         fixed: Mapping[str, Fixed] = {},
         method: str | None = None,
+        stateful: bool = False,
     ) -> None:
+        self.stateful = stateful
         # The TorchScript method to read; and, set by that reader, how PyTorch is to call it with the inputs.
         self.method = method
         self.call: Mapping[str, object] | None = None

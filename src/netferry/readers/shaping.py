@@ -14,7 +14,7 @@ from netferry.ir.sizes import Symbol
 
 def cut(graph: Graph, outputs: Sequence[str]) -> None:
     """Make the named values, or the results of the named modules, the only outputs."""
-    results = chosen(graph, outputs)
+    results = chosen(graph, outputs) + list(zip(graph.outputs, graph.output_names))[len(graph.own_outputs) :]
     graph.clear_outputs()
     for value, name in results:
         graph.add_output(value, name)
@@ -52,6 +52,13 @@ def names(graph: Graph) -> dict[str, Value]:
 def module_results(graph: Graph, path: str) -> list[Value]:
     inside = dict.fromkeys(node for node in graph if any(path == own for own, _ in node.origin.modules))
     leaving = [value for node in inside for value in node.outputs if any(user not in inside for user in value.users)]
+    if graph.state:
+        # What only becomes the next state is no result.
+        needed = set(graph.own_outputs)
+        for node in reversed(list(graph)):
+            if not needed.isdisjoint(node.outputs):
+                needed.update(node.inputs)
+        leaving = [value for value in leaving if value in needed] or leaving
     return [value for value in leaving if not value.made_by("sizes")]
 
 

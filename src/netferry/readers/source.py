@@ -45,7 +45,9 @@ class Source:
         trust: bool = False,
         fix: object = None,
         method: str | None = None,
+        stateful: bool = False,
     ) -> None:
+        self.stateful = stateful
         # `call` says how PyTorch is to call the method of a TorchScript model.
         self.method = method
         self.call: Mapping[str, object] | None = None
@@ -76,6 +78,11 @@ class Source:
             )
         if weights is not None and self.framework != "paddle":
             raise InputError(f"--weights is for Paddle models, and this one is {self.framework}'s. Drop it.")
+        if stateful and self.framework != "pytorch":
+            raise InputError(
+                f"--stateful is for PyTorch models, and this one is {self.framework}'s, whose state is among its "
+                "inputs and outputs. Drop it."
+            )
         self._reader_options = {} if weights is None else {"params": Path(weights)}
         if self.module is not None or (trust and self.framework == "pytorch"):
             inputs, inputs2 = self._unwrap(inputs, inputs2)
@@ -117,7 +124,7 @@ class Source:
         """The inputs that are known to take pictures, and how."""
         given = [value for spec, value in zip(next(iter(self.examples), ()), graph.inputs) if spec.picture]
         if self.takes_pictures and not given:
-            given = [value for value in graph.inputs if takes_pixels(value.dtype) and layout_of(value.shape)]
+            given = [value for value in graph.own_inputs if takes_pixels(value.dtype) and layout_of(value.shape)]
             given = [value for value in given if value.rank == max(other.rank for other in given)]
             if not given:
                 raise InputError(
@@ -168,6 +175,9 @@ class Source:
     def arrange(self, tensors: Sequence[Any]) -> tuple[Sequence[object], dict[str, object]]:
         """Ready a call of the live module: give it back the state that it came with, and make its arguments."""
         self._reset()
+        return self.arguments(tensors)
+
+    def arguments(self, tensors: Sequence[Any]) -> tuple[Sequence[object], dict[str, object]]:
         args, kwargs = self._nested(tensors) if self._nested else (tensors, {})
         return args, dict(kwargs)
 
@@ -238,6 +248,10 @@ class Source:
             self.is_cut = True
         if not graph.outputs:
             raise InputError("the model has no tensor outputs. Export it again with its results returned.")
+        if self.stateful:
+            from netferry.readers.state import drop_idle
+
+            drop_idle(graph)
         if custom_ops:
             from netferry.rewrite.outlining import outline_source_ops
 
@@ -279,7 +293,9 @@ class Source:
         return graph
 
     def _read_once(self, specs: Sequence[readers.InputSpec], outputs: Sequence[str]) -> Graph:
-        request = readers.Request(specs, outputs, self._nested, self._reset, self._fixed_inputs, self.method)
+        request = readers.Request(
+            specs, outputs, self._nested, self._reset, self._fixed_inputs, self.method, self.stateful
+        )
         if self.path is None or self.module is not None:
             graph = readers.reader("pytorch").read_module(self.module, request)
             self._part = request.part

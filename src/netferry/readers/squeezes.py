@@ -37,7 +37,7 @@ def accept_single_rows(graph: Graph, outputs: Sequence[str], read: Callable[[Seq
         noise = generator.uniform(0.1, 1, shape) if value.dtype.kind == "f" else generator.integers(0, 2, shape)
         inputs.append(np.asarray(noise, value.dtype))
     try:
-        graphs = [graph.copy(), read([InputSpec(x.shape, x.dtype) for x in inputs])]
+        graphs = [graph.copy(), read([InputSpec(x.shape, x.dtype) for x in inputs[: len(graph.own_inputs)]])]
         for each in graphs if outputs else ():
             shaping.cut(each, outputs)
         kept, dropped = (evaluate(each, inputs) for each in graphs)

@@ -1,8 +1,11 @@
 """What netferry reports, as typed objects. Their field names are the JSON's keys, and None leaves a key out."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from netferry._version import __version__
 from netferry.errors import Gap
@@ -43,6 +46,21 @@ class Binding(NamedTuple):
         return Port(self.name, self.dtype, self.shape), Port(*self[3:])
 
 
+class Carried(NamedTuple):
+    """A part of the state. `initial` is the number that fills it at the start, or else says what does."""
+
+    name: str
+    dtype: str
+    shape: Sequence[int]
+    initial: float | str
+
+    @staticmethod
+    def of(name: str, array: np.ndarray) -> "Carried":
+        low, high = (array.min().item(), array.max().item()) if array.size else (0, 0)
+        initial = f"from {low:.4g} to {high:.4g}" if low < high else low if math.isfinite(low) else str(low)
+        return Carried(name, str(array.dtype), list(array.shape), initial)
+
+
 class Delivery(NamedTuple):
     """One target's files, and what came of checking them."""
 
@@ -57,6 +75,9 @@ class Delivery(NamedTuple):
     # The further inputs, which take random numbers.
     noise: Sequence[Port] | None = None
     tuning: Tuning | None = None
+    # The inputs that take the state, and the outputs that give the next.
+    state_inputs: Sequence[Binding] | None = None
+    state_outputs: Sequence[Binding] | None = None
 
 
 class Fit(NamedTuple):
@@ -87,15 +108,18 @@ class Model(NamedTuple):
     metadata: Mapping[str, str] | None = None
     fixed: Mapping[str, object] | None = None
     method: str | None = None
+    state: Sequence[Carried] | None = None
 
     @staticmethod
     def of(source: Source, graph: Graph, fingerprint: str | None = None) -> "Model":
         name = type(source.module).__name__ if source.path is None else source.path.name
+        inputs, outputs = source_ports(graph)
         return Model(
             FORMAT_VERSION,
             __version__,
             SourceName(name, source.framework, fingerprint),
-            *source_ports(graph),
+            inputs[: len(graph.own_inputs)],
+            outputs[: len(graph.own_outputs)],
             {symbol.name: symbol.example for symbol in graph.symbols()},
             list(dict.fromkeys(map(str, graph.assumptions()))),
             list(dict.fromkeys(graph.notes)),
@@ -105,6 +129,7 @@ class Model(NamedTuple):
             graph.metadata or None,
             {name: described(value) for name, value in source.fixed.items()} or None,
             source.method,
+            [Carried.of(*part) for part in graph.state.items()] or None,
         )
 
     def delivery(
@@ -115,7 +140,7 @@ class Model(NamedTuple):
         quantization: Quantization | None = None,
         tuning: Tuning | None = None,
     ) -> Delivery:
-        lowered = result.lowered
+        lowered, state = result.lowered, [Port(*part[:3]) for part in self.state or ()]
         return Delivery(
             [file.name for file in files],
             result.precision,
@@ -125,8 +150,10 @@ class Model(NamedTuple):
             list(dict.fromkeys(lowered.notes)),
             check,
             quantization,
-            lowered.inputs[len(self.inputs) :] or None,
+            lowered.inputs[len(self.inputs) + len(state) :] or None,
             tuning,
+            list(map(Binding.of, state, lowered.inputs[len(self.inputs) :])) or None,
+            list(map(Binding.of, state, lowered.outputs[len(self.outputs) :])) or None,
         )
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from netferry.verify.existing import Existing
 
 _BLOCK, _BLOCKS = 4096, 64
-_IDENTITY = ("format_version", "source", "inputs", "outputs", "dynamic_sizes", "fixed", "method")
+_IDENTITY = ("format_version", "source", "inputs", "outputs", "dynamic_sizes", "fixed", "method", "state")
 
 
 def as_data(item: object) -> Any:
@@ -89,6 +89,8 @@ class Recorded(NamedTuple):
     budget: float | None = None
     method: str | None = None
     names: Sequence[str] = ()
+    # As --input would give it.
+    state: Sequence[str] = ()
 
     def with_fixed(self, given: object) -> dict[str, object]:
         """The user's --fix, and the recorded numbers for the rest. The report holds no array."""
@@ -123,7 +125,8 @@ def recorded_bindings(path: Path, stem: str, target: str) -> list[Binding]:
         file = path.with_name(f"{stem}.report.json")
         entry = json.loads(file.read_bytes())["targets"][target]
         if path.name in entry["files"]:
-            return [x for x in _bindings([*entry["inputs"], *entry["outputs"]]) if isinstance(x.runtime_shape, list)]
+            items = [x for side in ("inputs", "outputs") for x in (*entry[side], *entry.get(f"state_{side}", ()))]
+            return [x for x in _bindings(items) if isinstance(x.runtime_shape, list)]
     return []
 
 
@@ -140,10 +143,12 @@ def recorded_inputs(model: Existing) -> Recorded:
             shapes = [",".join(f"{n}={examples[n]}" if n in examples else str(n) for n in x.shape) for x in inputs]
             specs = [f"[{shape}]:{x.dtype}" for shape, x in zip(shapes, inputs)]
             noise = [Port(x["name"], x["dtype"], x["shape"]) for x in entry.get("noise", ())]
-            ports = [*(x.ports() for x in inputs), *zip(noise, noise)]
+            state = _bindings(entry.get("state_inputs", ()))
+            ports = [*(x.ports() for x in (*inputs, *state)), *zip(noise, noise)]
             pictures, fixed = _pictures(report.get("pictures", ())), report.get("fixed", {})
             found = Recorded(specs, ports, pictures, {name: fixed[name] for name in fixed})
             found = found._replace(method=str(report.get("method", "")) or None, names=[str(x.name) for x in inputs])
+            found = found._replace(state=[f"[{','.join(map(str, x.shape))}]:{x.dtype}" for x in state])
             done = entry.get("quantization", {})
             budget = done.get("budget") if done.get("measure") != "metric" else None
             return found._replace(quantized=str(entry["precision"]) * bool(done), budget=budget and float(budget))

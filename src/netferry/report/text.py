@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netferry.errors import listed, remedies_of, without_remedies
 from netferry.report import Benchmark, Delivery, Inspection, Model, Report, Support, Surveyed
 
-_ASSUMPTIONS_SHOWN, _NAMES_SHOWN = 4, 3
+_ASSUMPTIONS_SHOWN, _NAMES_SHOWN, _STATE_SHOWN = 4, 3, 8
 
 
 class Line(NamedTuple):
@@ -28,6 +28,10 @@ def _interface(model: Model) -> Iterator[Line]:
     yield Line(f"{model.source.name} ({model.source.framework})")
     ports = [(role, port) for role, ports in (("input", model.inputs), ("output", model.outputs)) for port in ports]
     yield from table([(role, x.name, f"{x.dtype}[{', '.join(map(str, x.shape))}]") for role, x in ports])
+    state = model.state or ()
+    yield from table([("state", x.name, f"{x.dtype}{x.shape}", f"initially {x.initial}") for x in state[:_STATE_SHOWN]])
+    if state[_STATE_SHOWN:]:
+        yield Line(f"  and {len(state) - _STATE_SHOWN} more parts of the state, which --json lists")
     if model.dynamic_sizes:
         yield Line(f"  example sizes: {', '.join(f'{name}={size}' for name, size in model.dynamic_sizes.items())}")
     yield from (Line(f"  {name} is fixed: {value}") for name, value in (model.fixed or {}).items())

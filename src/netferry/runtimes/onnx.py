@@ -18,7 +18,7 @@ from netferry.ir import Graph
 from netferry.ir.mapping import MappedFile
 from netferry.readers.request import Declared
 from netferry.runtimes.device import Device
-from netferry.runtimes.runtime import Arrays, Contents, Runtime, Timings
+from netferry.runtimes.runtime import Arrays, Contents, Runtime, Streamed, Timings
 from netferry.runtimes.worker import RuntimeFailure
 from netferry.writers import Port
 
@@ -27,7 +27,7 @@ _OPSET_RUN_EVERYWHERE = 21
 
 
 class OnnxRuntime(Runtime):
-    name, modules, packages = "onnxruntime", ("timing", "onnx_jobs"), ("onnxruntime",)
+    name, modules, packages = "onnxruntime", ("timing", "scripts", "onnx_jobs"), ("onnxruntime",)
 
     def __init__(self, device: Device, own: bool) -> None:
         super().__init__(device, own)
@@ -66,7 +66,11 @@ class OnnxRuntime(Runtime):
             super().close()
 
     def start(self, inputs: Arrays, queued: bool = False) -> None:
-        self.worker.submit("onnx_jobs.run", str(self.files[0]), inputs, False, self.twin(), queued=queued)
+        if self.own and isinstance(inputs, Streamed):
+            job = str(self.files[-1]), str(self.files[0]), self.for_script(inputs), self.edition, self.twin()
+            self.worker.submit("onnx_jobs.run_script", *job, queued=queued)
+        else:
+            self.worker.submit("onnx_jobs.run", str(self.files[0]), inputs, False, self.twin(), queued=queued)
 
     def finish(self, expected: Arrays, work_seconds: float = 0) -> list[np.ndarray]:
         try:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,14 @@ Timings = tuple[list[float], list[tuple[str, str, float]]]
 # How much longer to wait for an emulator or a small board.
 _SLOWNESS = 5
 _TIDYING_SECONDS = 10
+
+
+class Streamed(list[np.ndarray]):
+    """The files' inputs in a call of a model with state. `calls` has the model's own, from a reset up to this one."""
+
+    def __init__(self, inputs: Arrays, calls: Sequence[Arrays]) -> None:
+        super().__init__(inputs)
+        self.calls = calls
 
 
 class Contents(NamedTuple):
@@ -104,8 +112,10 @@ class Runtime:
     def noise(self) -> Mapping[str, np.ndarray] | None:
         return fixed_noise() if self.noisy else None
 
-    def for_script(self, inputs: Arrays) -> list[np.ndarray]:
+    def for_script(self, inputs: Arrays) -> Any:
         """The check holds a complex input as pairs, where a script takes it as it is."""
+        if isinstance(inputs, Streamed):
+            return {"calls": list(map(self.for_script, inputs.calls))}
         whole = {index for index, (own, _) in enumerate(self.ports) if own.dtype.startswith("complex")}
         return [pairs.as_complex(x) if index in whole else x for index, x in enumerate(inputs)]
 

@@ -38,6 +38,14 @@ class Framework:
         more = [fixed_noise() if noisy else None, call] if self._framework == "pytorch" else []
         return self._worker.call(seconds, f"frameworks.{self._framework}", str(self._path), inputs, *more)
 
+    def stream(
+        self, calls: Sequence[Arrays], state: Sequence[str], noisy: bool, call: object
+    ) -> list[list[np.ndarray]]:
+        """After each call, the outputs and the state. Only PyTorch's models have any."""
+        seconds = patience(_LOADING_SECONDS, self._path.stat().st_size)
+        job = str(self._path), calls, state, fixed_noise() if noisy else None, call
+        return self._worker.call(seconds, "frameworks.pytorch_stream", *job)
+
     def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
         """Those of the inner tensors that it can show."""
         return {}

@@ -22,7 +22,7 @@ _LARGER = 32
 
 
 class Example(NamedTuple):
-    """`kind` is "given", "generated", "picture", "unseen shape" or "larger values".
+    """`kind` is "given", "generated", "picture", "unseen shape", "larger values" or "later call".
 
     `sizes` holds the value of each dynamic size. An `extra` example is of the sweep, which devices are spared.
     """
@@ -60,7 +60,7 @@ def resized(graph: Graph, position: int, real: np.ndarray, values: Mapping[Symbo
     shape, array = shape_at(value.shape, values), np.asarray(real, value.dtype)
     if not array.size or array.ndim != len(shape) or value.name.lower() == "im_shape":
         return None
-    fades = _is_signal(value, array)
+    fades = is_signal(value, array)
     for axis, (old, new) in enumerate(zip(array.shape, shape)):
         copy, place = np.divmod(np.arange(new), old)
         array = array.take(np.where(copy % 2, old - 1 - place, place), axis)
@@ -74,11 +74,11 @@ def resized(graph: Graph, position: int, real: np.ndarray, values: Mapping[Symbo
 
 def with_larger_values(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     """None if no input has a magnitude to speak of."""
-    signals = [_is_signal(value, x) and value.dtype != np.float16 for value, x in zip(graph.inputs, inputs)]
+    signals = [is_signal(value, x) and value.dtype != np.float16 for value, x in zip(graph.inputs, inputs)]
     return [x * x.dtype.type(_LARGER) if signal else x for x, signal in zip(inputs, signals)] if any(signals) else None
 
 
-def _is_signal(value: Value, array: np.ndarray) -> bool:
+def is_signal(value: Value, array: np.ndarray) -> bool:
     """Not so are ids, sizes and masks, which have two values at most."""
     if array.dtype.kind != "f" or not array.size or value.name.lower() in ("im_shape", "scale_factor"):
         return False

@@ -62,9 +62,11 @@ class Run(NamedTuple):
     excused: str | None = None
     # In a quantised model: how many inner tensors were compared one by one.
     layers_compared: int | None = None
+    # In a model with state: which call since a reset this is, from 1.
+    call: int | None = None
 
     def __str__(self) -> str:
-        kind = _KINDS.get(self.inputs, "an unseen shape")
+        kind = f"call {self.call} of a stream" if (self.call or 1) > 1 else _KINDS.get(self.inputs, "an unseen shape")
         return f"{kind} {' '.join(str(list(shape)).replace(' ', '') for shape in self.shapes)}"
 
 

@@ -166,8 +166,30 @@ class Truth:
             inputs[position] = inputs[position] if made is None else made
         return inputs
 
+    def more_inputs(self, graph: Graph, values: dict[Symbol, int], seed: int) -> list[np.ndarray]:
+        """In the style that last worked. The user's own floats are shifted along their last axis, to differ."""
+        inputs, real = self._inputs(graph, values, self._style, seed), self._real if self._style == _REAL else {}
+        return [
+            np.roll(x, seed, -1) if i in real and examples.is_signal(graph.inputs[i], x) and x.ndim else x
+            for i, x in enumerate(inputs)
+        ]
+
+    def stream(self, graph: Graph, calls: Sequence[Example]) -> list[list[np.ndarray]]:
+        """The framework's outputs and state after each call, from its initial state."""
+        inputs, names = [self._for_source(graph, call) for call in calls], list(graph.state)
+        if self.framework is not None:
+            return self.framework.stream(inputs, names, is_noisy(graph), self.source.call)
+        arranges = [self.source.arrange, *[self.source.arguments] * len(calls)]
+        try:
+            with _fed(graph):
+                return frameworks.run_stream(self._module, inputs, names, arranges)
+        except Exception as error:
+            raise RuntimeFailure(f"does not run: {error}") from error
+
     def inner_values(self, graph: Graph, trial: Trial) -> dict[Value, np.ndarray]:
         """What the source's own framework holds for the graph's values, as far as it shows them."""
+        if graph.state:
+            return {}
         found, arrays, inputs = {}, {}, self._for_source(graph, trial.example)
         if trial.judge == "eager":
             with _fed(graph):

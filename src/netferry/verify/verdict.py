@@ -16,9 +16,21 @@ from netferry.ops import evaluate
 from netferry.ops.noise import is_noisy
 from netferry.progress import stage
 from netferry.readers.squeezes import with_kept_axes
-from netferry.runtimes.runtime import Arrays, Imitation, Runtime
+from netferry.runtimes.runtime import Arrays, Imitation, Runtime, Streamed
 from netferry.runtimes.worker import RuntimeFailure
-from netferry.verify import choices, comparison, divergence, parts, rankings, recorded, rounding, steps, tails, work
+from netferry.verify import (
+    choices,
+    comparison,
+    divergence,
+    parts,
+    rankings,
+    recorded,
+    rounding,
+    steps,
+    streams,
+    tails,
+    work,
+)
 from netferry.verify.examples import STYLES, Example, generate
 from netferry.verify.results import LayerError, OutputError, Run, Verdict
 from netferry.verify.truth import DESCRIPTIONS, Trial, Truth
@@ -87,8 +99,10 @@ class Check:
 
     def collect(self, trial: Trial, work_seconds: float = 0) -> None:
         """Wait for the run that the runtime has started."""
-        shapes = [list(array.shape) for array in trial.example.inputs]
-        self.runs.append(Run(trial.example.kind, shapes, trial.judge))
+        inputs = trial.example.inputs
+        shapes = [list(array.shape) for array in inputs[: len(self.graph.own_inputs)]]
+        call = len(inputs.calls) if isinstance(inputs, Streamed) else None
+        self.runs.append(Run(trial.example.kind, shapes, trial.judge, call=call))
         self._extra_runs += trial.example.extra
         try:
             results = self.runtime.finish(trial.expected, work_seconds)
@@ -304,14 +318,16 @@ class Check:
 
     def _success_text(self) -> str:
         judges = dict.fromkeys(run.compared_with for run in self.runs)
-        own = len(self.runs) - self._extra_runs
+        runs, later = ([run for run in self.runs if (run.inputs == "later call") == kind] for kind in (False, True))
+        own = len(runs) - self._extra_runs
         # Where the source itself is unstable on the sweep's inputs, the error says nothing about the conversion.
-        counted = [*self.runs[:own], *(run for run in self.runs[own:] if not run.excused)]
+        counted = [*runs[:own], *later, *(run for run in runs[own:] if not run.excused)]
         worst = max((output.error for run in counted for output in run.outputs or ()), default=math.nan)
-        kinds = [run.inputs for run in self.runs[own:]]
+        kinds = [run.inputs for run in runs[own:]]
         shapes = kinds.count("unseen shape")
-        inputs = [*map(str, self.runs[:own]), *[f"{shapes} more shape{'s' * (shapes > 1)}"] * bool(shapes)]
+        inputs = [*map(str, runs[:own]), *[f"{shapes} more shape{'s' * (shapes > 1)}"] * bool(shapes)]
         inputs += ["larger values"] * ("larger values" in kinds)
+        inputs += [f"a stream of {len(later) + 1} calls"] * bool(later)
         lead = "Not run in PyTorch, its runtime. Checked by" if self.runtime.reads_back else "Verified in"
         text = (
             f"{lead} {self._runtime_name()} against {' and '.join(DESCRIPTIONS[judge] for judge in judges)}: "
@@ -344,7 +360,8 @@ def run_trials(checks: Sequence[Check], truth: Truth, graph: Graph) -> list[Tria
     truth.tries_larger_values = not all(check.is_halved for check in checks)
     conditions = [condition for check in checks for condition in recorded.conditions(check.runtime.files[0])]
     with stage("Checking against the source") as advance:
-        for trial in truth.trials(graph, start, conditions) if checks else ():
+        planned = partial(streams.trials, truth) if graph.state else truth.trials
+        for trial in planned(graph, start, conditions) if checks else ():
             seconds = time.monotonic() - began
             for check in passing(trial.example):
                 if check.runtime.frugal:
@@ -372,7 +389,7 @@ def run_trials(checks: Sequence[Check], truth: Truth, graph: Graph) -> list[Tria
 
 def _weak_outputs(graph: Graph, trials: Sequence[Trial]) -> list[str]:
     found = []
-    for index, name in enumerate(graph.output_names):
+    for index, name in enumerate(graph.output_names[: len(graph.own_outputs)]):
         reasons = [comparison.weakness(x, _SAME) for trial in trials for x in trial.expected[index : index + 1]]
         if reasons and all(reasons):
             found.append(f"Output {name!r} {reasons[0]} on these inputs")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from netferry.errors import InputError
+from netferry.errors import InputError, listed
 from netferry.formats.archive import Archive
-from netferry.ir import Graph
+from netferry.ir import Graph, sizes
 from netferry.progress import stage
 from netferry.readers.detection import EXPORT_LINES
+from netferry.readers.pytorch import carrier
 from netferry.readers.pytorch.faults import ProgramError
 from netferry.readers.request import NO_METHODS, Request
 
@@ -43,18 +45,15 @@ def read_module(module: torch.nn.Module, request: Request) -> Graph:
     with stage(f"Capturing {type(module).__name__} with torch.export"):
         capture = live.captured(module, request)
     with stage("Reading the captured program"):
-        graph = _read_archive(Archive(capture.data, "the exported module"), request)
+        graph = _read_archive(Archive(capture.data, "the exported module"), request, capture.state)
     if len(capture.output_names) == len(graph.outputs):
         graph.output_names = list(capture.output_names)
     graph.warnings += dict.fromkeys(branches.assume(capture.branches, graph.inputs))
-    if capture.assigned:
-        shown = ", ".join(capture.assigned[:_ATTRIBUTES_SHOWN]) + " and more" * bool(
-            capture.assigned[_ATTRIBUTES_SHOWN:]
-        )
-        graph.notes.append(
-            f"The module changes its attributes as it runs: {shown}. The converted model gives the outputs of the "
-            "first call, and keeps no such state. To keep it, pass it in and return it."
-        )
+    if capture.assigned and not request.stateful:
+        shown = listed(capture.assigned, _ATTRIBUTES_SHOWN)
+        graph.notes.append(f"The module changes its attributes as it runs: {shown}. The files hold its first call.")
+        if updated := live.updated_by_each_call(module, request):
+            graph.warnings = [x for x in graph.warnings if carrier.FIRST_CALL not in x] + [carrier.warning(updated)]
     return graph
 
 
@@ -64,7 +63,9 @@ def source_ops() -> list[str]:
     return sorted(aten.names())
 
 
-def _read_archive(archive: Archive, request: Request) -> Graph:
+def _read_archive(archive: Archive, request: Request, names: Mapping[str, str] = {}) -> Graph:
+    findings = carrier.Findings(request.stateful, names)
+    symbols = sizes.symbols_in(size for spec in request.inputs for size in spec.shape)
     try:
         if _enter(archive, "archive_format") or _enter(archive, "serialized_exported_program.json"):
             _check_byte_order(archive)
@@ -72,12 +73,12 @@ def _read_archive(archive: Archive, request: Request) -> Graph:
                 raise InputError(NO_METHODS)
             from netferry.readers.pytorch.exported import read_exported
 
-            return read_exported(archive, request)
+            return findings.settled(lambda: read_exported(archive, request, findings), symbols)
         if _enter(archive, "constants.pkl"):
             _check_byte_order(archive)
             from netferry.readers.pytorch.script import read_script
 
-            return read_script(archive, request)
+            return findings.settled(lambda: read_script(archive, request, findings), symbols)
     except ProgramError as error:
         raise archive.damaged(f"its program is malformed ({str(error)[:200]})") from error
     except RecursionError as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Dispatcher(Memory):
         super().__init__(Builder(Graph()))
         # Set once the program's path is unknown: from then on calls are only checked for being known.
         self.lost: Unknown | None = None
-        # The inputs and weights, by their bases, with the words that describe each.
+        # The inputs, by their bases, with the words that describe each.
         self.external: dict[Cell, str] = {}
         # Nodes of unknown ops that may have side effects, so that they count even when their results are unused.
         self._suspects: list[Node] = []
@@ -163,8 +163,8 @@ class Dispatcher(Memory):
         if note not in self.b.graph.notes:
             self.b.graph.notes.append(note)
 
-    def finish(self, results: object) -> Graph:
-        """Make the tensors and numbers among the results the graph's outputs."""
+    def finish(self, results: object, state: Mapping[str, Content] = {}) -> Graph:
+        """Make the tensors and numbers among the results the graph's outputs, and then the next state."""
         graph = self.b.graph
         if self.lost is not None:
             self.lost = self.merged(
@@ -174,11 +174,11 @@ class Dispatcher(Memory):
         outputs = outputs or ([] if self.lost is None else [self.lost])
         if not outputs:
             raise InputError("the model returns no tensor. Export a model whose forward returns its results.")
-        for value in outputs:
+        for name, value in [*(("", value) for value in outputs), *state.items()]:
             if self.lost is not None:
                 value = self.merged([self.lost, value] if isinstance(value, Unknown) else [self.lost])
             self.b.origin = Origin("return")
-            add_output(self.b, value.token if isinstance(value, Unknown) else value)
+            add_output(self.b, value.token if isinstance(value, Unknown) else value, name)
         self.drop_unused_gaps()
         for node in self._suspects:
             if node.graph is graph and not any(value.uses for value in node.outputs):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import torch
 
 from netferry.errors import InputError
 from netferry.ir import Sym, sizes
-from netferry.readers.pytorch import branches, export_patches, partial
+from netferry.readers.pytorch import branches, export_patches, live_state, partial
 from netferry.readers.pytorch.export_failures import ExportFailure, explained, muffled
 from netferry.readers.pytorch.state import QUANTIZED_LAYERS, State
 from netferry.readers.request import InputSpec, Request
@@ -33,6 +33,8 @@ class Capture(NamedTuple):
     branches: Sequence[branches.Branch] = ()
     assigned: Sequence[str] = ()
     output_names: Sequence[str] = ()
+    # The attribute that each buffer of our own stands for.
+    state: Mapping[str, str] = {}
 
 
 def captured(module: torch.nn.Module, request: Request) -> Capture:
@@ -40,17 +42,41 @@ def captured(module: torch.nn.Module, request: Request) -> Capture:
         warnings.simplefilter("ignore")
         if isinstance(module, (getattr(torch.jit, "ScriptModule", ()), torch.export.ExportedProgram)):
             return Capture(_saved(module))
-        with export_patches.keeping_sizes_dynamic() if _is_dynamic(request) else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            state: Mapping[str, str] = {}
+            if request.stateful:
+                state = stack.enter_context(live_state.in_buffers(module, request, _caller(module, request)))
+            if _is_dynamic(request):
+                stack.enter_context(export_patches.keeping_sizes_dynamic())
             try:
-                return _capture(module, request)
+                return _capture(module, request)._replace(state=state)
             except ExportFailure as failure:
                 return _captured_in_part(module, request, failure)
+
+
+def updated_by_each_call(module: torch.nn.Module, request: Request) -> list[str]:
+    return live_state.keeps_changing(module, request, _caller(module, request))
+
+
+def _caller(module: torch.nn.Module, request: Request) -> live_state.Call:
+    def call(number: int) -> list[object]:
+        generator, examples = torch.Generator().manual_seed(number), _examples(module, request)
+        for example, spec in zip(examples, request.inputs):
+            # A loop that waits for a value to grow would never end on zeros.
+            if spec.array is None and example.is_floating_point():
+                example.copy_(torch.rand(example.shape, generator=generator))
+        args, kwargs = _arguments(request, examples)
+        with torch.no_grad():
+            return [torch.as_tensor(x).clone() for x in _tensors_in(module(*args, **kwargs))]
+
+    return call
 
 
 def _captured_in_part(module: torch.nn.Module, request: Request, failure: ExportFailure) -> Capture:
     """If the outputs are submodules that end before the line at which export failed, that line need not run."""
     calls, names = failure.course.calls_of(request.outputs), list[str]()
-    if calls and all(calls.values()):
+    # A twin that stops early would not hand its state on.
+    if calls and all(calls.values()) and not request.stateful:
         request.part = part = partial.stopping(module, calls, names)
         try:
             return _capture(part, request)._replace(output_names=list(names))
@@ -58,15 +84,8 @@ def _captured_in_part(module: torch.nn.Module, request: Request, failure: Export
             raise explained(again) from again.__cause__
 
     def run() -> object:
-        generator, examples = torch.Generator().manual_seed(0), _examples(module, request)
-        for example, spec in zip(examples, request.inputs):
-            # A loop that waits for a value to grow would never end on zeros.
-            if spec.array is None and example.is_floating_point():
-                example.copy_(torch.rand(example.shape, generator=generator))
-        args, kwargs = _arguments(request, examples)
         try:
-            with torch.no_grad():
-                return module(*args, **kwargs)
+            return _caller(module, request)(0)
         finally:
             request.reset()
 

@@ -13,9 +13,9 @@ import torch
 # A forward seldom writes to a parameter, so large models do not pay for a second copy of theirs.
 _COPIED_PARAMETER_BYTES = 64 << 20
 # Of a module's own bookkeeping only these are state. The rest is hooks, which the conversion adds and removes itself.
-_REGISTRIES = ("_parameters", "_buffers", "_modules")
-_BOOKKEEPING = vars(torch.nn.Module()).keys() - {*_REGISTRIES, "training"}
-_PLAIN = (bool, int, float, str, type(None))
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+BOOKKEEPING = vars(torch.nn.Module()).keys() - {*REGISTRIES, "training"}
+PLAIN = (bool, int, float, str, type(None))
 Container = dict[Any, object] | list[object] | set[object] | deque[object]
 QUANTIZED_LAYERS = "torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized"
 
@@ -58,7 +58,7 @@ class State:
         seen: dict[int, object] = {}
         while pending:
             path, item = pending.pop()
-            if type(item) in _PLAIN or id(item) in seen:
+            if type(item) in PLAIN or id(item) in seen:
                 continue
             seen[id(item)] = item
             if type(item) is np.ndarray or (type(item) in (torch.Tensor, torch.nn.Parameter) and _is_dense(item)):
@@ -72,7 +72,7 @@ class State:
                 if not isinstance(item, tuple):
                     self._containers.append((path, item, dict(item) if isinstance(item, dict) else parts))
                 pending += [(path, part) for part in parts]
-            elif _holds_state(item):
+            elif holds_state(item):
                 pending += self._attributes(path, item)
 
     def _attributes(self, path: str, owner: object) -> Iterator[tuple[str, object]]:
@@ -80,10 +80,10 @@ class State:
         prefix, is_quiet = f"{path}.", not path or type(owner).__module__.startswith("torch.")
         self._containers.append(("" if is_quiet else prefix, vars(owner), dict(vars(owner))))
         for name, part in vars(owner).items():
-            if name in _REGISTRIES and isinstance(part, dict):
+            if name in REGISTRIES and isinstance(part, dict):
                 self._containers.append(("" if is_quiet else prefix, part, dict(part)))
                 yield from ((f"{prefix}{key}", member) for key, member in part.items())
-            elif name not in _BOOKKEEPING:
+            elif name not in BOOKKEEPING:
                 yield "" if is_quiet else f"{prefix}{name}", part
 
     def _script_attributes(self, module: Any) -> Iterator[object]:
@@ -91,12 +91,12 @@ class State:
         for name, value in torch._C._jit_debug_module_iterators(module)["named_attributes"]:
             if isinstance(value, torch._C.ScriptModule):
                 yield from self._script_attributes(value)
-            elif isinstance(value, (torch.Tensor, list, tuple, dict, *_PLAIN)):
+            elif isinstance(value, (torch.Tensor, list, tuple, dict, *PLAIN)):
                 self._undo.append(lambda name=name, value=value: module.setattr(name, value))  # type: ignore[misc]
                 yield value
 
 
-def _holds_state(item: object) -> bool:
+def holds_state(item: object) -> bool:
     """Modules and the user's own objects do. Loggers, locks, classes and the like are shared with the program."""
     if isinstance(item, torch.nn.Module):
         # A lazy module changes its class at the first call, which cannot be undone.
@@ -121,7 +121,7 @@ def _differences(container: Container, saved: Container) -> list[object]:
 
 
 def _same(new: object, old: object) -> bool:
-    return new is old or (type(new) is type(old) and type(new) in _PLAIN and new == old)
+    return new is old or (type(new) is type(old) and type(new) in PLAIN and new == old)
 
 
 def _keeper(item: torch.Tensor | np.ndarray, copied: bool) -> Callable[[], object]:

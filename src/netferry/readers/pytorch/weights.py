@@ -68,8 +68,6 @@ class Weights:
             handle = d.maybe_view(first, views.SAME, value, ordered, aliasing.undecidable)
         handle.cell.stored_layout = lambda: layout
         handle.cell.quantized = bool(stored.quantizer and not isinstance(stored.quantizer[0], Stored))
-        if name:
-            d.external[handle.cell] = f"buffer {name!r}"
         return handle
 
 

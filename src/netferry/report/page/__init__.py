@@ -38,7 +38,8 @@ def page(report: Report, as_read: Graph, headers: Mapping[str, str], user_rules:
 
 
 def _written(report: Report, entry: Delivery) -> writers.Written:
-    inputs, outputs = ([binding.ports()[1] for binding in side or ()] for side in (entry.inputs, entry.outputs))
+    sides = (entry.inputs, entry.state_inputs), (entry.outputs, entry.state_outputs)
+    inputs, outputs = ([binding.ports()[1] for part in side for binding in part or ()] for side in sides)
     return writers.Written(entry.files, report.model.inputs, inputs, outputs, report.model.dynamic_sizes)
 
 

@@ -8,7 +8,7 @@ import importlib
 import itertools
 import os
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,33 @@ def run_module(module: torch.nn.Module, inputs: Arrays, arrange: Arrange | None 
         module = module.module()
     with torch.no_grad():
         return _flattened(module(*arguments, **keywords))
+
+
+def run_stream(
+    module: torch.nn.Module, calls: Sequence[Arrays], names: Sequence[str], arranges: Sequence[Arrange | None]
+) -> list[list[np.ndarray]]:
+    """After each call, the outputs and what the module holds under these names."""
+    return [
+        [*run_module(module, inputs, arrange), *(_flattened(_held(module, name))[0] for name in names)]
+        for inputs, arrange in zip(calls, arranges)
+    ]
+
+
+def _held(owner: Any, path: str) -> object:
+    import torch
+
+    if isinstance(owner, torch.export.ExportedProgram):
+        return {**owner.constants, **owner.state_dict}[path]
+    owner = getattr(owner, "netferry_inner", owner)
+    while path:
+        if isinstance(owner, Mapping):
+            # A key may hold dots of its own.
+            key = max((key for key in owner if f"{path}.".startswith(f"{key}.")), key=lambda key: len(str(key)))
+            owner, path = owner[key], path[len(str(key)) + 1 :]
+        else:
+            step, _, path = path.partition(".")
+            owner = getattr(owner, step) if hasattr(owner, step) else owner[int(step)]
+    return owner
 
 
 def module_rankings(
@@ -117,11 +144,11 @@ def with_flat_inputs(module: torch.nn.Module, call: Any) -> torch.nn.Module:
     class Method(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.inner = module
+            self.netferry_inner = module
 
         def forward(self, *tensors: torch.Tensor) -> object:
             # Hooks run only if the module itself is called.
-            steps = f"inner.{call['method']}".removesuffix(".forward").split(".")
+            steps = f"netferry_inner.{call['method']}".removesuffix(".forward").split(".")
             method: Any = functools.reduce(getattr, steps, self)
             given = {name: filled(item, tensors) for name, item in call["arguments"].items()}
             return method(*[given.pop(name) for name in list(given)[: call["positional"]]], **given)
@@ -130,6 +157,20 @@ def with_flat_inputs(module: torch.nn.Module, call: Any) -> torch.nn.Module:
 
 
 def pytorch(path: str, inputs: Arrays, tables: noise.Tables | None = None, call: object = None) -> list[np.ndarray]:
+    module = _loaded(path, call)
+    with noise.fed_to_torch(tables):
+        return run_module(module, inputs)
+
+
+def pytorch_stream(
+    path: str, calls: Sequence[Arrays], names: Sequence[str], tables: noise.Tables | None, call: object
+) -> list[list[np.ndarray]]:
+    module = _loaded(path, call)
+    with noise.fed_to_torch(tables):
+        return run_stream(module, calls, names, [None] * len(calls))
+
+
+def _loaded(path: str, call: object) -> torch.nn.Module:
     import torch
 
     with zipfile.ZipFile(path) as archive:
@@ -141,8 +182,7 @@ def pytorch(path: str, inputs: Arrays, tables: noise.Tables | None = None, call:
         raise RuntimeError(f"PyTorch {torch.__version__} cannot load TorchScript")
     with open(path, "rb") as file:
         module = torch.jit.load(file, map_location="cpu").eval() if scripted else torch.export.load(file)
-    with noise.fed_to_torch(tables):
-        return run_module(with_flat_inputs(module, call), inputs)
+    return with_flat_inputs(module, call)
 
 
 def paddle(path: str, inputs: Arrays) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import timing
+from . import scripts, timing
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -81,6 +81,19 @@ def run(path: str, inputs: list[np.ndarray], is_source: bool = False, twin: str 
     session = _kept_session(path, is_source, twin)
     results = session.run(None, _feed(session, inputs))
     return [np.asarray(item) for result in results for item in (result if isinstance(result, list) else [result])]
+
+
+def run_script(script: str, path: str, inputs: Any, edition: int, twin: str) -> list[np.ndarray]:
+    """The script of a model with state."""
+    _check_once(path, edition)
+    if twin:
+        scripts.loaded(script, edition)["load"].__globals__["_session"] = _kept_session(path, False, twin)
+    return scripts.run(script, inputs, edition)
+
+
+@functools.lru_cache(1)
+def _check_once(path: str, edition: int) -> None:
+    _checker()(path)
 
 
 def newest_opset() -> tuple[int, str]:

@@ -189,7 +189,12 @@ class NcnnModel:
             self._overflowing, self._needed = overflowing, pins.needing_fp32(self._target, self.layers, overflowing)
             self.replan(self._plan)
         files.write_param(paths[0], self._written)
-        paths[2].write_text(script(self._calling(), stem), encoding="utf-8")
+        text = script(self._calling(), stem)
+        if self._graph.state:
+            from netferry.writers.state import with_state
+
+            text = with_state(text, self._graph)
+        paths[2].write_text(text, encoding="utf-8")
         return paths
 
     def header(self, stem: str, pictures: Sequence[PictureInput]) -> str:

@@ -59,6 +59,11 @@ def needing_fp32(t: Ncnn, layers: Sequence[Layer], overflowing: Collection[Layer
             made.setdefault(node, []).append(layer)
     nodes = delicate(t.sources, t.passed_out, {node for node, own in made.items() if any(map(is_heavy, own))})
     nodes.update(node for node, own in made.items() if _is_intricate(own))
+    if t.graph.state:
+        from netferry.writers.state import accumulating
+
+        summing = accumulating(t.graph)
+        nodes.update(node for node in made if node.origin in summing)
     found, loud = set[Layer](), set[Blob]()
     for layer in layers:
         beyond = layer in overflowing or any(abs(number) > LARGEST_HALF for number in layer.numbers())

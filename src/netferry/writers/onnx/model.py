@@ -30,7 +30,7 @@ class Model:
     warnings: Sequence[str] = ()
 
     def __init__(self, graph: Graph, t: OnnxLowerer) -> None:
-        options, draft = t.shared.options, t.draft()
+        options, draft, self._graph = t.shared.options, t.draft(), graph
         self._external_name = options.external_data
         if self._external_name in (".", "..") or set(self._external_name) & set("/\\\0"):
             raise InputError(f"the external data file is {self._external_name!r}. Give a name without a folder.")
@@ -55,13 +55,14 @@ class Model:
 
     def _halve(self, draft: Draft, plan: Plan) -> None:
         from netferry.writers.onnx.precision import Halver
+        from netferry.writers.state import accumulating
 
-        used = set[str]()
+        used, summing = set[str](), accumulating(self._graph)
 
         def keep(step: Step) -> bool:
             found = plan.keeping(self._layers[step], step.origin)
             used.update(found)
-            return bool(found)
+            return bool(found) or step.origin in summing
 
         halver = Halver(keep)
         halver.halve(draft)
@@ -116,6 +117,11 @@ class Model:
                 file.write(head)
                 if inline:
                     stream(file, inline)
+        if self._graph.state:
+            from netferry.writers.onnx.script import script
+
+            paths.append(folder / f"{stem}_onnx.py")
+            paths[-1].write_text(script(self._graph, paths[0].name), encoding="utf-8")
         return paths
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from netferry.writers import Written
-from netferry.writers.usage import cpp_string, zeros
+from netferry.writers.usage import cpp_string, script_usage, zeros
 
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "Ort::Float16_t", "bool": "bool"}
 
 
 def usage(model: Written) -> dict[str, str]:
+    by_script = script_usage(model) if model.files[-1].endswith("_onnx.py") else {}
     # The file has pairs where the source is complex.
     model = model._replace(arrays=model.inputs)
     feeds = ", ".join(f"{port.name!a}: {array}" for port, array in zip(model.inputs, zeros(model)))
     call = f"session = onnxruntime.InferenceSession({model.files[0]!a})\noutputs = session.run(None, {{{feeds}}})"
-    return {"Python": f"import numpy as np\nimport onnxruntime\n\n{call}\n", "C++": _cpp(model)}
+    return {"Python": f"import numpy as np\nimport onnxruntime\n\n{call}\n", "C++": _cpp(model)} | by_script
 
 
 def _cpp(model: Written) -> str:

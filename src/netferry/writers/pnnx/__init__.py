@@ -58,6 +58,10 @@ class PnnxModel:
         text, graph = script_text(self._program, weights.name, self.assumptions), self._lowerer.graph
         if graph.complex_inputs or graph.complex_outputs:
             text += "\n" + COMPLEX.format(inputs=sorted(graph.complex_inputs), outputs=sorted(graph.complex_outputs))
+        if graph.state:
+            from netferry.writers.state import with_state
+
+            text = with_state(text, graph)
         script.write_bytes(text.encode())
         return [param, weights, script]
 

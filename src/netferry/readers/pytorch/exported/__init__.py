@@ -9,6 +9,7 @@ import numpy as np
 from netferry.errors import Decline, InputError
 from netferry.formats.archive import Archive
 from netferry.ir import Graph
+from netferry.readers.pytorch.carrier import Carrier, Findings
 from netferry.readers.pytorch.dispatch import Dispatcher
 from netferry.readers.pytorch.exported import schema
 from netferry.readers.pytorch.exported.graph import GraphReader
@@ -25,12 +26,12 @@ _WEIGHT_KINDS = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor
 _SINGLE_FILE_PROGRAM = "serialized_exported_program.json"
 
 
-def read_exported(archive: Archive, request: Request) -> Graph:
+def read_exported(archive: Archive, request: Request, findings: Findings) -> Graph:
     model, program = _program(archive)
     names = {kind: f"data/{kind}/{model}_{kind}_config.json" for kind in ("weights", "constants")}
     configs = {kind: _document(archive, name) for kind, name in names.items() if name in archive}
     try:
-        return _read(archive, program, _stored_tensors(archive, model, configs), request)
+        return _read(archive, program, _stored_tensors(archive, model, configs), request, findings)
     except (LookupError, TypeError, ValueError, AttributeError):
         # Checking takes time, so it waits for a failure. If the file is sound, the fault is netferry's.
         _check(program, schema.PROGRAM)
@@ -51,10 +52,10 @@ def _check(document: object, form: object) -> None:
         raise ProgramError(problem)
 
 
-def _read(archive: Archive, program: Json, stored: dict[str, object], request: Request) -> Graph:
+def _read(archive: Archive, program: Json, stored: dict[str, object], request: Request, findings: Findings) -> Graph:
     graph, signature = program["graph_module"]["graph"], program["graph_module"]["signature"]
     d = Dispatcher()
-    reader, weights = GraphReader(d), Weights(d)
+    reader, weights, carrier = GraphReader(d), Weights(d), Carrier(d, findings)
     specs = [pair for spec in signature["input_specs"] for pair in spec.items()]
     try:
         given = _user_inputs(reader, program, [spec["arg"] for kind, spec in specs if kind == "user_input"], request)
@@ -66,16 +67,22 @@ def _read(archive: Archive, program: Json, stored: dict[str, object], request: R
             name = spec[_WEIGHT_KINDS[kind]]
             if not isinstance(tensor := stored.get(name), Stored):
                 raise archive.damaged(f"it lacks the data of the tensor {name!r}")
-            operands.append(weights.handle(tensor, name))
+            operands.append(carrier.enter(name, weights.handle(tensor, name)))
         else:
             operands.append(given.pop(0) if kind == "user_input" else None)
     results = list(paired(reader.run(graph, operands), signature["output_specs"], "output specs"))
-    for _, spec in results:
+    assigned = {}
+    for result, spec in results:
         for kind, details in spec.items():
-            if kind in ("parameter_mutation", "buffer_mutation", "user_input_mutation"):
-                target = details[f"{kind.removesuffix('_mutation')}_name"]
-                d.note_write(f"{'input' if kind == 'user_input_mutation' else 'buffer'} {target!r}")
-    return d.finish([result for result, spec in results if "user_output" in spec])
+            if kind == "user_input_mutation":
+                d.note_write(f"input {details['user_input_name']!r}")
+            elif kind in ("parameter_mutation", "buffer_mutation"):
+                assigned[details[kind.replace("_mutation", "_name")]] = result
+    read = carrier.finish([result for result, spec in results if "user_output" in spec], assigned)
+    if read.state and not findings.names:
+        buffers = [spec[_WEIGHT_KINDS[kind]] for kind, spec in specs if kind in ("buffer", "tensor_constant")]
+        carrier.warn_of_lost_assignments(read, buffers)
+    return read
 
 
 def _program(archive: Archive) -> tuple[str, Json]:

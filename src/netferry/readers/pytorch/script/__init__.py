@@ -10,6 +10,7 @@ import numpy as np
 from netferry.errors import InputError
 from netferry.formats.archive import Archive
 from netferry.ir import Graph, sizes
+from netferry.readers.pytorch.carrier import Findings
 from netferry.readers.pytorch.faults import ProgramError, expected
 from netferry.readers.pytorch.script.arguments import Arguments, Entry, entry
 from netferry.readers.pytorch.script.code import Class
@@ -18,12 +19,10 @@ from netferry.readers.pytorch.script.paths import Rejected, Route, all_paths
 from netferry.readers.pytorch.script.statements import Interpreter
 from netferry.readers.request import Declared, InputSpec, MissingShape, Request
 
-_NAMES_SHOWN = 5
 
-
-def read_script(archive: Archive, request: Request) -> Graph:
+def read_script(archive: Archive, request: Request, findings: Findings) -> Graph:
     try:
-        return _read(archive, request)
+        return _read(archive, request, findings)
     except MissingShape as missing:
         raise MissingShape(
             missing.item, missing.declared, _accepted(archive, missing.declared, request.method)
@@ -37,7 +36,7 @@ def _accepted(archive: Archive, declared: Sequence[Declared], method: str | None
     for guess in candidates(archive):
         specs = [guess if item.shape is None else InputSpec((), np.dtype(item.dtype)) for item in declared]
         with suppress(InputError, ProgramError):
-            ops = [node.op for node in _read(archive, Request(specs, method=method))]
+            ops = [node.op for node in _read(archive, Request(specs, method=method), Findings(False))]
             # A layer that cannot take this rank is a gap, and so may a later op be, whatever the input.
             first = next((op for op in ops if op.weighted or op.name == "opaque"), None)
             if first is None or first.weighted:
@@ -45,22 +44,19 @@ def _accepted(archive: Archive, declared: Sequence[Declared], method: str | None
     return []
 
 
-def _read(archive: Archive, request: Request) -> Graph:
+def _read(archive: Archive, request: Request, findings: Findings) -> Graph:
     symbols = sizes.symbols_in(size for spec in request.inputs for size in spec.shape)
-    return all_paths(lambda route: _read_route(archive, request, route), symbols)
+    return all_paths(lambda route: _read_route(archive, request, route, findings), symbols)
 
 
-def _read_route(archive: Archive, request: Request, route: Route) -> Graph:
-    interpreter = Interpreter(archive, route)
+def _read_route(archive: Archive, request: Request, route: Route, findings: Findings) -> Graph:
+    interpreter = Interpreter(archive, route, findings)
     try:
         called = entry(interpreter, archive.label, request.method)
         arguments = Arguments(interpreter, archive, called, request)
         if called.owner.stored.get("training") is True:
             interpreter.d.b.graph.notes.append("The module was saved in training mode; call eval() before exporting.")
         results = _called_with_hooks(interpreter, called, arguments.values)
-        if names := list(interpreter.written):
-            shown = ", ".join(map(repr, names[:_NAMES_SHOWN])) + " and more" * bool(names[_NAMES_SHOWN:])
-            interpreter.d.note_write(f"attribute{'s' * bool(names[1:])} {shown}")
         arguments.require_all_claimed()
         request.call = {"method": called.path, **arguments.outline()}
     except Raised as error:
@@ -76,7 +72,7 @@ def _read_route(archive: Archive, request: Request, route: Route) -> Graph:
                 f"({str(error)[:200]}). Check the --input, or export the model again."
             ) from error
         results = None
-    return interpreter.d.finish(results)
+    return interpreter.state.finish(results)
 
 
 def _called_with_hooks(interpreter: Interpreter, called: Entry, args: list[object]) -> object:

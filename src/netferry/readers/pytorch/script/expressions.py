@@ -15,6 +15,7 @@ from netferry.ir import Origin, Sym
 from netferry.readers.common.guard import attempt
 from netferry.readers.pytorch import python_ops
 from netferry.readers.pytorch.aliasing import Handle, is_unknown
+from netferry.readers.pytorch.carrier import Findings
 from netferry.readers.pytorch.dispatch import Dispatcher, leaves
 from netferry.readers.pytorch.faults import ProgramError, expected
 from netferry.readers.pytorch.script import objects
@@ -50,10 +51,10 @@ class Frame:
 class Evaluator:
     frame: Frame
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: Archive, findings: Findings) -> None:
         self.d = Dispatcher()
         self.journal, self.lists = Journal(self.d), GrowingLists(self.d)
-        self.state = State(archive, self.journal, self.run)
+        self.state = State(archive, self.journal, self.run, findings)
         # Shown each op and its first arguments, while a dict among the inputs has keys that are not known yet.
         self.before_op: Callable[[str, list[object]], None] | None = None
         entry = next((name for name in ("version", ".data/version") if name in archive), None)

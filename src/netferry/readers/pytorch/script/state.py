@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from netferry.formats.archive import Archive
-from netferry.ir import Value
+from netferry.ir import Graph, Value
 from netferry.readers.aten.prepacked import restored
 from netferry.readers.pytorch import pickles
 from netferry.readers.pytorch.aliasing import Handle
+from netferry.readers.pytorch.carrier import Carrier, Findings
 from netferry.readers.pytorch.faults import ProgramError, expected
+from netferry.readers.pytorch.script.carrying import Parts
 from netferry.readers.pytorch.script.code import Class, Code, Function
 from netferry.readers.pytorch.script.journal import MISSING, Journal
 from netferry.readers.pytorch.script.objects import Object
@@ -21,12 +24,18 @@ _NUMBER_TYPES = (4, 7, 11)
 
 
 class State:
-    def __init__(self, archive: Archive, journal: Journal, run: Callable[[Function, list[object]], object]) -> None:
+    def __init__(
+        self, archive: Archive, journal: Journal, run: Callable[[Function, list[object]], object], findings: Findings
+    ) -> None:
         self.code = Code(archive)
         self._archive, self._journal, self._run, self._weights = archive, journal, run, Weights(journal.d)
         self._constants = expected(pickles.load(archive, "constants.pkl", "constants/"), (tuple, list), "constants")
         self._read_constants: dict[int, object] = {}
+        self._constant_tensors: dict[int, tuple[Handle, object]] = {}
         self._objects: dict[pickles.Instance, object] = {}
+        self._carrier = Carrier(journal.d, findings)
+        # The attributes that have been read: each with its path, and how its containers nested at the start.
+        self._entered: list[tuple[Object, str, str, object]] = []
 
     def root(self) -> Object:
         return expected(self._revived(pickles.load(self._archive, "data.pkl", "data/"), ""), Object, "a module")
@@ -42,6 +51,8 @@ class State:
             if isinstance(stored, Stored) and not stored.layout.shape and stored.scalar_type in _NUMBER_TYPES:
                 assert isinstance(item, Handle) and isinstance(item.cell.value, Value)
                 item.number = item.cell.value.scalar()
+            elif isinstance(item, Handle):
+                self._constant_tensors[index] = item, item.cell.value
         return self._read_constants[index]
 
     def constants_read(self) -> list[object]:
@@ -51,10 +62,28 @@ class State:
         if name not in owner.attributes:
             if name in owner.stored:
                 with self._journal.suspended():
-                    owner.attributes[name] = self._revived(owner.stored[name], f"{owner.path}.{name}".lstrip("."))
+                    self._enter(owner, name, self._revived(owner.stored[name], f"{owner.path}.{name}".lstrip(".")))
             else:
                 return MISSING
         return owner.attributes[name]
+
+    def _enter(self, owner: Object, name: str, item: object) -> None:
+        path, parts = f"{owner.path}.{name}".lstrip("."), Parts.of(item)
+        owner.attributes[name] = parts.holding(map(self._carrier.enter, _paths(path, parts.outline), parts.items))
+        self._entered.append((owner, name, path, parts.outline))
+
+    def finish(self, results: object) -> Graph:
+        assigned: dict[str, object] = {}
+        for owner, name, path, outline in self._entered:
+            if (parts := Parts.of(owner.attributes.get(name))).outline == outline:
+                assigned.update(zip(_paths(path, outline), parts.items))
+            elif self._journal.d.lost is None:
+                self._carrier.cannot_carry(path, "a call changes how many items it holds")
+        for index, (item, content) in self._constant_tensors.items():
+            if item.cell.value is not content:
+                remedy = "Make it a buffer, with register_buffer, and save the model again."
+                self._carrier.cannot_carry(f"CONSTANTS.c{index}", "the file holds it as a constant", remedy)
+        return self._carrier.finish(results, assigned)
 
     def declared(self, definition: Class, name: str) -> ast.expr | None:
         """What a class's header assigns to a name: a constant, a member of an enum or a list of hooks."""
@@ -95,4 +124,16 @@ class State:
             return Object(definition, path, expected(item.state or {}, dict, "attributes"))
         result = Object(definition, path)
         self._run(restore, [result, self._revived(item.state, path)])
+        for name, part in list(result.attributes.items()):
+            self._enter(result, name, part)
         return result
+
+
+def _paths(path: str, outline: Any) -> Iterator[str]:
+    """The name of each item of `Parts`."""
+    if outline is None:
+        yield path
+        return
+    kind, keys, inner = outline
+    for key, part in zip(keys if kind is dict else range(len(inner)), inner):
+        yield from _paths(f"{path}.{key}", part)

@@ -17,6 +17,7 @@ from netferry.formats.archive import Archive
 from netferry.ir import Size, Sym, Value, facts, sizes
 from netferry.readers.common.loops import Budget
 from netferry.readers.pytorch.aliasing import Handle, is_unknown
+from netferry.readers.pytorch.carrier import Findings
 from netferry.readers.pytorch.faults import ProgramError, expected, paired
 from netferry.readers.pytorch.script import branches, carrying
 from netferry.readers.pytorch.script.code import Function
@@ -28,11 +29,9 @@ from netferry.readers.pytorch.script.paths import Route
 
 
 class Interpreter(Evaluator):
-    def __init__(self, archive: Archive, route: Route) -> None:
-        super().__init__(archive)
+    def __init__(self, archive: Archive, route: Route, findings: Findings) -> None:
+        super().__init__(archive, findings)
         self.route = route
-        # The paths of the modules' attributes that the program has assigned to.
-        self.written: dict[str, None] = {}
         self._stores: dict[ast.FunctionDef, Counter[str]] = {}
         self._depth = self._open_branches = 0
         self._statements = Budget("the number of statements run", 5 * limits.NODES)
@@ -106,8 +105,8 @@ class Interpreter(Evaluator):
                 self._assign(inner, part)
         elif isinstance(target, ast.Attribute):
             owner = expected(self.evaluate(target.value), Object, "an object")
-            if target.attr in owner.stored and self.state.attribute(owner, target.attr) is not item:
-                self.written[f"{owner.path}.{target.attr}".lstrip(".")] = None
+            # Reading it first shows what it held before.
+            self.state.attribute(owner, target.attr)
             self.journal.note(owner.attributes, target.attr)
             owner.attributes[target.attr] = item
         elif isinstance(target, ast.Subscript):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from string import Template
 
 from netferry.formats.pictures import PictureInput
-from netferry.ir import Shape, Value, sizes, wording
+from netferry.ir import Graph, Shape, Value, sizes, wording
 from netferry.writers.ncnn.header.spelling import element_type, expression, identifiers
+from netferry.writers.ncnn.header.state import initialiser
 from netferry.writers.ncnn.script import Calling
 from netferry.writers.usage import cpp_string
 
@@ -29,7 +30,8 @@ def header(calling: Calling, stem: str, pictures: Sequence[PictureInput]) -> str
         "in": list(zip((value.name for value in graph.inputs), graph.inputs)),
         "out": list(zip(graph.output_names, graph.outputs)),
     }
-    members = {side: identifiers((own for own, _ in ports), side) for side, ports in sides.items()}
+    count = {"in": len(graph.own_inputs), "out": len(graph.own_outputs)}
+    members = {side: identifiers((own for own, _ in ports[: count[side]]), side) for side, ports in sides.items()}
     parameters = [
         f"{'const ' * (side == 'in')}Tensor<{element_type(value.dtype)}>& {side}{index}"
         for side, ports in sides.items()
@@ -46,13 +48,25 @@ def header(calling: Calling, stem: str, pictures: Sequence[PictureInput]) -> str
         **{f"{side}puts": _members(members[side], ports, paired[side]) for side, ports in sides.items()},
         "pixels": _filled("pixels.h.in", preparations="\n".join(map(_preparation, pictures))) if pictures else "",
         **{part: text * bool(calling.draws) for part, text in (_NOISE | {"noise": _filled("noise.h.in")}).items()},
-        "members": ", ".join(f"{side}puts.{member}" for side in sides for member in members[side]),
-        "parameters": ", ".join(parameters),
+        "opening": _opening(graph, members, ", ".join(parameters)),
         "body": "\n".join(" " * 8 + line for line in _steps(calling)),
     }
     edition = f"v{zlib.crc32(_filled('model.h.in', **parts, edition='', guard='').encode()):08x}"
     text = _filled("model.h.in", **parts, edition=edition, guard=f"NETFERRY_{edition.upper()}_H")
-    return text if graph.inputs else text.replace("(const Inputs& inputs,", "(const Inputs&,")
+    return text if graph.own_inputs else text.replace("(const Inputs& inputs,", "(const Inputs&,")
+
+
+def _opening(graph: Graph, members: Mapping[str, Sequence[str]], parameters: str) -> str:
+    """The ways to call the model, up to the first line of the one that runs the files."""
+    state = identifiers(graph.state, "state", ["State"])
+    holders = {"inputs": members["in"], "current": state, "outputs": members["out"], "next": state}
+    arguments = ", ".join(f"{holder}.{member}" for holder, own in holders.items() for member in own)
+    if not state:
+        return _filled("run.h.in", arguments=arguments, parameters=parameters)
+    ports = zip(graph.state, graph.inputs[len(graph.own_inputs) :])
+    declared = "\n".join("    " + line for line in map(_member, state, ports))
+    initial = "\n".join(map(initialiser, state, graph.state.values()))
+    return _filled("state.h.in", arguments=arguments, parameters=parameters, members=declared, initial=initial)
 
 
 def _filled(file: str, **parts: str) -> str:
