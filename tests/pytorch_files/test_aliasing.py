@@ -158,8 +158,8 @@ class Counter(torch.nn.Module):
 
 @pytest.mark.parametrize("kind", ["scripted", "exported", "functional"])
 def test_state_is_reported(kind, tmp_path):
-    notes = " ".join(check(Counter(), [randn(2, 3, 4)], kind, tmp_path).notes)
-    assert "buffer 'total'" in notes and "input 'x'" in notes
+    graph = check(Counter(), [randn(2, 3, 4)], kind, tmp_path)
+    assert "updates 'total'" in " ".join(graph.warnings) and "input 'x'" in " ".join(graph.notes)
 
 
 def test_writes_with_dynamic_sizes(tmp_path):

@@ -130,12 +130,12 @@ class Counting(nn.Module):
 def test_a_module_is_left_as_it_was(kind, tmp_path):
     model = Counting().eval()
     first, model = copy.deepcopy(model), torch.jit.script(model) if kind == "scripted" else model
-    result = netferry.convert(model, "onnx", randn(2, 3), tmp_path, inputs2=randn(4, 3))
+    with pytest.warns(UserWarning, match="--stateful") as caught:
+        result = netferry.convert(model, "onnx", randn(2, 3), tmp_path, inputs2=randn(4, 3))
     assert result.verified
     assert (model.calls, model.total.tolist(), model.last.tolist()) == (0, first.total.tolist(), [1, 1, 1])
     assert_right(tmp_path, first, randn(5, 3))
-    notes = " ".join(result.report["notes"])
-    assert all(name in notes for name in ("total", "calls", "last")), notes
+    assert all(name in str(caught[-1].message) for name in ("total", "calls", "last"))
 
 
 class Remembering(nn.Module):

@@ -193,6 +193,17 @@ def test_fp16_leaves_a_running_sum_in_fp32(tmp_path):
         assert 0 < (script["state"]["total"] - 4096).min() <= (script["state"]["total"] - 4096).max() < 1
 
 
+def test_int8_is_calibrated_on_one_stream(tmp_path):
+    def make():
+        return nn.Sequential(Streaming(3, 32), nn.Unflatten(2, (1, 5)), nn.Conv2d(32, 32, 3, padding=1))
+
+    stream = chunks(*[5] * 40)
+    result = netferry.convert(seeded(make), "ncnn", [X], tmp_path, stateful=True, precision="int8", calibrate=stream)
+    assert result.report["targets"]["ncnn"]["quantization"]["layers"], result.report["targets"]["ncnn"]["quantization"]
+    (script,) = scripts(result)
+    np.testing.assert_allclose([script["run"](x) for x in stream], stateful.outputs(make, stream), atol=0.03)
+
+
 class Growing(nn.Module):
     def __init__(self):
         super().__init__()

@@ -18,7 +18,7 @@ from netferry.precision.quantizing.bench import Bench
 from netferry.precision.quantizing.job import Aim, Job
 from netferry.precision.quantizing.results import Quantization
 from netferry.precision.quantizing.split import Split
-from netferry.readers.example_sets import ExampleSet
+from netferry.readers.example_sets import examples_for
 from netferry.readers.source import Source
 from netferry.verify.checking import Checker
 from netferry.verify.shipping import Fleet, Shipping
@@ -36,7 +36,7 @@ class Quantizing:
         rewrite.simplify(self._graph, rules)
         self._examples: Split | None = None
         if options.calibrate is not None:
-            given = stack.enter_context(ExampleSet(options.calibrate, graph.inputs, source.pictures))
+            given = stack.enter_context(examples_for(options.calibrate, graph, source.pictures))
             source.warnings += given.warnings
             source.takes_pictures |= given.has_pictures
             self._examples = Split.of(given)

@@ -82,9 +82,9 @@ def verify(
         if calibrate is not None:
             from netferry.precision.quantizing import accuracy, split
             from netferry.precision.quantizing import existing as quantized
-            from netferry.readers.example_sets import ExampleSet
+            from netferry.readers.example_sets import examples_for
 
-            examples = stack.enter_context(ExampleSet(calibrate, graph.inputs, pictures))
+            examples = stack.enter_context(examples_for(calibrate, graph, pictures))
             source.warnings += examples.warnings
             budget = next(x for x in (budget, recorded.budget, accuracy.DEFAULT_BUDGET) if x is not None)
             held_back = split.Split.of(examples).held_back

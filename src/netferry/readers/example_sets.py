@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from netferry.errors import InputError
-from netferry.ir import Value, facts, pairs, sizes
+from netferry.ir import Graph, Value, facts, pairs, sizes
 from netferry.ir.sizes import Symbol
+from netferry.ops import evaluate
 from netferry.readers.example_items import Finder, Item
 from netferry.readers.pictures import Pictures, is_picture, layout_of, opened
 from netferry.readers.specs import mapped_npy
@@ -206,6 +207,23 @@ def _unusable(value: Value, array: np.ndarray) -> str:
         return "" if np.array_equal(cast, array) else f"numbers that do not fit: {wanted}. Correct it or remove it."
     is_usable = np.isfinite(cast) | (np.isneginf(cast) & ("mask" in value.name.lower()))
     return "" if is_usable.all() else f"NaN or infinity for input {value.name!r}. Correct it or remove it."
+
+
+class StreamSet(ExampleSet):
+    """For a model with state. The examples are the calls of one stream, and each ends with the state that it meets."""
+
+    def __init__(self, given: object, graph: Graph, pictures: Pictures) -> None:
+        super().__init__(given, graph.own_inputs, pictures)
+        self._graph, self._states = graph.copy(), [list(graph.state.values())]
+
+    def __getitem__(self, index: int) -> list[np.ndarray]:
+        while len(self._states) <= index:
+            self._states.append(evaluate(self._graph, self[len(self._states) - 1])[len(self._graph.own_outputs) :])
+        return super().__getitem__(index) + self._states[index]
+
+
+def examples_for(given: object, graph: Graph, pictures: Pictures) -> ExampleSet:
+    return StreamSet(given, graph, pictures) if graph.state else ExampleSet(given, graph.inputs, pictures)
 
 
 class _Spread:
