@@ -63,12 +63,16 @@ class NcnnFiles:
             extractor.input(blob, self._mat(array, **batch).clone())
         return extractor
 
-    def __call__(self) -> Arrays:
+    def infer(self) -> list[Any]:
+        """The outputs as ncnn gives them."""
         with self.extractor() as extractor:
             results = [extractor.extract(name) for name in self._outputs]
         if any(status or mat.empty() for status, mat in results):
             raise RuntimeError("ncnn cannot run it")
-        return [np.array(mat.numpy(batch_index=0) if mat.n > 1 else mat.numpy()) for _, mat in results]
+        return [mat for _, mat in results]
+
+    def __call__(self) -> Arrays:
+        return [np.array(mat.numpy(batch_index=0) if mat.n > 1 else mat.numpy()) for mat in self.infer()]
 
 
 class OnnxFile:
@@ -82,8 +86,10 @@ class OnnxFile:
         self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         self._feeds = {value.name: array for value, array in zip(self._session.get_inputs(), inputs, strict=True)}
 
-    def __call__(self) -> Arrays:
+    def infer(self) -> Arrays:
         return self._session.run(None, self._feeds)
+
+    __call__ = infer
 
 
 def driver(path: Path, inputs: Arrays, threads: int = 1) -> NcnnFiles | OnnxFile:

@@ -1,80 +1,70 @@
-"""`python -m tools.bench.latency NAME TARGET ROUNDS LABEL=FOLDER...` times converted models in turns, on one thread."""
+"""The processes in which converted files run. Each prints JSON.
 
+`judge NAME FILE` gives the error against the framework's outputs, and the memory that loading and running took.
+`race NAME THREADS ROUNDS FILE...` gives each file's milliseconds.
+"""
+
+import importlib
 import json
+import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from tools.bench.drivers import driver
+from tools.bench.process import RSS_PER_MIB
+from tools.zoo.catalog import MODELS, Model
+from tools.zoo.examples import load_arrays, relative_error
 
-from tools.zoo.catalog import MODELS
-from tools.zoo.examples import Arrays, load_arrays, relative_error
-from tools.zoo.run_converted import load_onnx
-
-# Small models get more rounds than were asked for, until they have run this long.
-_MIN_SECONDS = 2.0
-
-
-def _load_ncnn(folder: Path) -> Callable[[Arrays], Arrays]:
-    """Drives the two ncnn files directly, so that no converter's script or options are timed."""
-    import ncnn
-
-    net = ncnn.Net()
-    net.opt.num_threads = 1
-    for option in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-        setattr(net.opt, f"use_{option}", False)
-    if net.load_param(str(folder / "model.ncnn.param")) or net.load_model(str(folder / "model.ncnn.bin")):
-        raise RuntimeError("ncnn cannot load it")
-    outputs = sorted(net.output_names())
-
-    def predict(inputs: Arrays) -> Arrays:
-        extractor = net.create_extractor()
-        for index, array in enumerate(inputs):
-            extractor.input(f"in{index}", ncnn.Mat(array[0]).clone())  # ncnn has no axis for a batch of one
-        results = [extractor.extract(name) for name in outputs]
-        if any(status for status, _ in results):
-            raise RuntimeError("ncnn cannot run it")
-        return [np.array(mat) for _, mat in results]
-
-    return predict
+_TURN_SECONDS = 0.05
+# Both runtimes' idle threads spin for a while, on the cores that the next contender needs.
+_SETTLING_SECONDS = 0.05
 
 
-def _time_in_turns(models: dict[str, Callable[[Arrays], Arrays]], inputs: Arrays, rounds: int) -> dict[str, float]:
-    samples: dict[str, list[float]] = {label: [] for label in models}
-    order = list(models)
-    deadline = time.perf_counter() + _MIN_SECONDS
-    while order and (rounds > 0 or time.perf_counter() < deadline):
-        for label in order:
-            start = time.perf_counter()
-            models[label](inputs)
-            samples[label].append(time.perf_counter() - start)
-        order.append(order.pop(0))
-        rounds -= 1
-    return {label: statistics.median(seconds) for label, seconds in samples.items()}
+def _peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_PER_MIB
+
+
+def judge(model: Model, file: Path) -> dict[str, float]:
+    importlib.import_module("onnxruntime" if file.suffix == ".onnx" else "ncnn")
+    inputs, before = load_arrays(model.arrays("in")), _peak_mib()
+    loaded = driver(file, inputs)
+    # onnxruntime plans its memory from the first run.
+    for _ in range(2):
+        loaded.infer()
+    mib, expected = _peak_mib() - before, load_arrays(model.arrays("out"))
+    return {"error": relative_error([x.ravel() for x in loaded()], [x.ravel() for x in expected]), "mib": mib}
+
+
+def _turn(infer: Callable[[], object]) -> float:
+    """The median of as many runs as fit, and at least one."""
+    seconds: list[float] = []
+    while sum(seconds) < _TURN_SECONDS:
+        start = time.perf_counter()
+        infer()
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds)
+
+
+def race(model: Model, threads: int, rounds: int, files: Sequence[Path]) -> list[float]:
+    inputs = load_arrays(model.arrays("in"))
+    contenders = [driver(file, inputs, threads) for file in files]
+    samples: list[list[float]] = [[] for _ in files]
+    for _ in range(1 + rounds):
+        for own, contender in zip(samples, contenders):
+            time.sleep(_SETTLING_SECONDS * (threads > 1))
+            own.append(_turn(contender.infer))
+    return [statistics.median(own[1:]) for own in samples]
 
 
 def main() -> None:
-    name, target, rounds, *entries = sys.argv[1:]
-    model = MODELS[name]
-    inputs, expected = load_arrays(model.arrays("in")), load_arrays(model.arrays("out"))
-    figures: dict[str, dict[str, Any]] = {}
-    correct = {}
-    for label, folder in (entry.split("=", 1) for entry in entries):
-        try:
-            predict = _load_ncnn(Path(folder)) if target == "ncnn" else load_onnx(Path(folder, "model.onnx"))
-            # This run is also the warm-up.
-            error = relative_error([a.ravel() for a in predict(inputs)], [e.ravel() for e in expected])
-            if error > model.tolerance:
-                raise ValueError(f"its output is off by {error:.1e}")
-            correct[label], figures[label] = predict, {"error": error}
-        except Exception as failure:
-            figures[label] = {"failure": str(failure)}
-    for label, seconds in _time_in_turns(correct, inputs, int(rounds)).items():
-        figures[label]["ms"] = 1000 * seconds
-    print(json.dumps(figures))
+    job, name, *rest = sys.argv[1:]
+    if job == "judge":
+        print(json.dumps(judge(MODELS[name], Path(rest[0]))))
+    else:
+        print(json.dumps(race(MODELS[name], int(rest[0]), int(rest[1]), list(map(Path, rest[2:])))))
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def _profile(files: list[Path], inputs: Arrays, expected: Arrays, options: argpa
     drivers = {str(file): driver(file, inputs) for file in files}
     outputs = {label: [array.ravel() for array in model()] for label, model in drivers.items()}
     truth = [array.ravel() for array in expected] or outputs[str(files[-1])]
-    totals = least_in_turns(drivers, options.runs)
+    totals = least_in_turns({label: model.infer for label, model in drivers.items()}, options.runs)
     for label, ms in totals.items():
         error = relative_error(outputs[label], truth)
         print(f"{ms:9.3f} ms  the first takes {totals[str(files[0])] / ms:.3f} of it  error {error:.1e}  {label}")

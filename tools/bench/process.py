@@ -26,7 +26,7 @@ Figures = dict[str, Any]
 # Makes the command line of a contender that is to write into the given folder.
 Contender = Callable[[Path], list[str]]
 
-_RSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
+RSS_PER_MIB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 @dataclass
@@ -68,7 +68,7 @@ def measure(command: list[str], cwd: Path, on_terminal: bool = False) -> Usage:
     printed = tail.decode(errors="replace")
     if child.returncode:
         raise ToolError(f"exit {child.returncode}: {printed.strip()[-500:]}")
-    return Usage(seconds, resources.ru_maxrss / _RSS_PER_MIB, printed)
+    return Usage(seconds, resources.ru_maxrss / RSS_PER_MIB, printed)
 
 
 def medians(usages: list[Usage]) -> Figures:

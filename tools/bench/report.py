@@ -1,18 +1,16 @@
-"""Turns stored figures into the performance page and its chart."""
+"""Turns stored figures into the performance page and its charts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from tools.bench import results
-from tools.bench.chart import Panel, chart, number
+from tools.bench.chart import Panel, chart
 from tools.bench.process import Figures
 from tools.bench.results import (
     CNNS,
     HEADLINE,
     NODE_COUNTS,
-    OURS,
     PADDLE,
     PEER,
     UNVERIFIED,
@@ -21,18 +19,27 @@ from tools.bench.results import (
     Suite,
     ratio,
 )
+from tools.bench.running_tables import RUNTIME, TUNE, runtime_panels, runtime_tables, tune_tables
+from tools.bench.tables import number, summary, table, times
 from tools.zoo.catalog import MODELS
 from tools.zoo.environments import ToolError
 
-_UNITS = {"seconds": "s", "mib": "MiB", "ms": "ms"}
+_UNITS = {"seconds": "s", "mib": "MiB"}
 _TARGET_NAMES = {"ncnn": "ncnn", "onnx": "ONNX"}
 
 _INTRODUCTION = """\
 # Performance
 
-How long a conversion takes, how much memory it needs, and how fast the converted model runs. `make bench` measures
-everything again and rewrites this page; `python -m tools.bench --help` lists the parts. All models are fp32. Times are
-medians, and contenders run in turns. netferry runs with `--no-verify` unless a figure says that it is verifying."""
+How fast the converted model runs, and what converting it costs. All models are fp32, and all figures are from x86: an
+emulator cannot show ARM's speed. Times are medians, and contenders run in turns. netferry runs with `--no-verify`
+unless a figure says that it is verifying.
+
+| Command | What it does |
+| --- | --- |
+| `make bench` | Measures everything again, and rewrites this page |
+| `python -m tools.bench prepare` | Caches the exported models and the peers' files |
+| `python -m tools.bench PART`, then `report` | Measures one section, and rewrites it |
+| `python -m tools.bench.layers NAME` | Profiles a zoo model by layer, beside onnxruntime |"""
 
 
 def _with_shapes(names: Sequence[str]) -> str:
@@ -48,10 +55,6 @@ weights: netferry's time changes little with them.
 - Headline models: {_with_shapes(HEADLINE)}.
 - CNNs: {_with_shapes(CNNS)}."""
 
-_RUNTIME = """\
-One inference on one thread. A model is timed only if its output matches eager PyTorch. netferry converts the traced
-file for ncnn, as pnnx does, and the `.pt2` file for onnxruntime."""
-
 _SCALE = """\
 A traced chain of residual blocks, ten operators each. The last column first subtracts the time for 10 nodes."""
 
@@ -59,30 +62,13 @@ _LARGE = f"""\
 A `.pt2` file with {results.LARGE_GIB} GiB of weights in linear layers, converted once on a terminal."""
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
-
-
 def _cell(figures: Figures, *keys: str) -> str:
     return "failed" if "failure" in figures else ", ".join(f"{number(figures[key])} {_UNITS[key]}" for key in keys)
-
-
-def _times(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}x"
 
 
 def _gains(rows: Rows, names: Iterable[str], contender: str, key: str) -> dict[str, float]:
     """The peer's figure over the contender's, for those of these models that have both."""
     return {name: gain for name in names if (gain := ratio(rows.get(name, {}), PEER, contender, key))}
-
-
-def _summary(groups: dict[str, dict[str, float]]) -> str:
-    lines = (
-        [label, str(len(gains)), *(_times(combine(gains.values())) for combine in (geometric_mean, min, max))]
-        for label, gains in groups.items()
-        if gains
-    )
-    return _table(["The peer's figure over netferry's", "Models", "Geometric mean", "Lowest", "Highest"], lines)
 
 
 def _convert_summary(suite: Suite) -> str:
@@ -92,53 +78,30 @@ def _convert_summary(suite: Suite) -> str:
         ("time, verifying", VERIFIED, "seconds"),
         ("memory", UNVERIFIED, "mib"),
     )
-    return _summary(
+    return summary(
+        "The peer's figure over netferry's",
         {
             f"{group}: {measure}": _gains(suite.get(target, {}), names, contender, key)
             for group, target, names in groups
             for measure, contender, key in measures
-        }
-    )
-
-
-def _runtime_summary(suite: Suite) -> str:
-    """One model can carry a mean, so ncnn's is also given without the model that gains most."""
-    ncnn, onnx = (_gains(suite.get(target, {}), HEADLINE, OURS, "ms") for target in results.TARGETS)
-    best = max(ncnn, key=ncnn.__getitem__, default="")
-    others = {name: gain for name, gain in ncnn.items() if name != best}
-    return _summary(
-        {"Latency on ncnn": ncnn, f"Latency on ncnn, without {best}": others, "Latency on onnxruntime": onnx}
+        },
     )
 
 
 def _convert_tables(suite: Suite) -> list[str]:
     routes = {"ncnn": ("`.pt` to ncnn", "pnnx"), "onnx": ("Paddle to ONNX", "paddle2onnx")}
     return [_convert_summary(suite)] + [
-        _table(
+        table(
             [*routes[target], "netferry", "Speed-up", "netferry, verifying", "Speed-up"],
             (
                 [
                     name,
                     _cell(row[PEER], "seconds", "mib"),
                     _cell(row[UNVERIFIED], "seconds", "mib"),
-                    _times(ratio(row, PEER, UNVERIFIED, "seconds")),
+                    times(ratio(row, PEER, UNVERIFIED, "seconds")),
                     _cell(row[VERIFIED], "seconds", "mib"),
-                    _times(ratio(row, PEER, VERIFIED, "seconds")),
+                    times(ratio(row, PEER, VERIFIED, "seconds")),
                 ]
-                for name, row in rows.items()
-            ),
-        )
-        for target, rows in suite.items()
-    ]
-
-
-def _runtime_tables(suite: Suite) -> list[str]:
-    runtimes = {"ncnn": ("On ncnn", "pnnx"), "onnx": ("On onnxruntime", "`torch.onnx.export`")}
-    return [_runtime_summary(suite)] + [
-        _table(
-            [*runtimes[target], "netferry", "Speed-up"],
-            (
-                [name, _cell(row[PEER], "ms"), _cell(row[OURS], "ms"), _times(ratio(row, PEER, OURS, "ms"))]
                 for name, row in rows.items()
             ),
         )
@@ -150,10 +113,10 @@ def _scale_tables(suite: Suite) -> list[str]:
     def cells(row: dict[str, Figures]) -> list[str]:
         start, small, big = (row[str(nodes)].get("seconds", 0.0) for nodes in NODE_COUNTS)
         growth = (big / small, (big - start) / (small - start)) if big and small > start > 0 else (None, None)
-        return [*(_cell(figures, "seconds", "mib") for figures in row.values()), *map(_times, growth)]
+        return [*(_cell(figures, "seconds", "mib") for figures in row.values()), *map(times, growth)]
 
     header = ["Target", *(f"{nodes:,} nodes" for nodes in NODE_COUNTS), "Growth", "Growth without start-up"]
-    return [_table(header, ([_TARGET_NAMES[target], *cells(rows["deep"])] for target, rows in suite.items()))]
+    return [table(header, ([_TARGET_NAMES[target], *cells(rows["deep"])] for target, rows in suite.items()))]
 
 
 def _large_tables(suite: Suite) -> list[str]:
@@ -161,52 +124,67 @@ def _large_tables(suite: Suite) -> list[str]:
         return [_cell(figures, "seconds"), _cell(figures, "mib"), "yes" if figures.get("progress_bar") else "no"]
 
     lines = ([_TARGET_NAMES[target], *cells(rows["large"][UNVERIFIED])] for target, rows in suite.items())
-    return [_table(["Target", "Time", "Peak memory", "Progress bar"], lines)]
+    return [table(["Target", "Time", "Peak memory", "Progress bar"], lines)]
+
+
+def _convert_panels(suite: Suite) -> list[Panel]:
+    rows: Rows = suite.get("ncnn", {})
+    return [
+        Panel(
+            title,
+            _UNITS[key],
+            {name: {"netferry": rows[name][UNVERIFIED][key], "pnnx": rows[name][PEER][key]} for name in models},
+        )
+        for title, key in (("Conversion time", "seconds"), ("Peak memory", "mib"))
+        if (models := _gains(rows, HEADLINE, UNVERIFIED, key))
+    ]
+
+
+class _Section(NamedTuple):
+    title: str
+    text: str
+    tables: Callable[[Suite], list[str]]
+    panels: Callable[[Suite], list[Panel]] = lambda suite: []
 
 
 _SECTIONS = {
-    "convert": ("Converting", _CONVERT, _convert_tables),
-    "runtime": ("The converted model", _RUNTIME, _runtime_tables),
-    "scale": ("Many nodes", _SCALE, _scale_tables),
-    "large": ("Large weights", _LARGE, _large_tables),
+    "runtime": _Section("The converted model", RUNTIME, runtime_tables, runtime_panels),
+    "tune": _Section("Tuning", TUNE, tune_tables),
+    "convert": _Section("Converting", _CONVERT, _convert_tables, _convert_panels),
+    "scale": _Section("Many nodes", _SCALE, _scale_tables),
+    "large": _Section("Large weights", _LARGE, _large_tables),
 }
 
 
 def tables(name: str, suite: Suite) -> str:
     """One suite's figures, as Markdown."""
-    return "\n\n".join(_SECTIONS[name][2](suite))
+    return "\n\n".join(_SECTIONS[name].tables(suite))
 
 
-def _section(name: str, record: dict[str, Any]) -> str:
-    title, text, _ = _SECTIONS[name]
+def _written_section(name: str, record: dict[str, Any], folder: Path) -> str:
+    """What follows the heading. Its chart is written too."""
+    section, suite = _SECTIONS[name], record["figures"]
+    parts = section.tables(suite)
+    if panels := section.panels(suite):
+        (folder / "images").mkdir(exist_ok=True)
+        (folder / f"images/{name}.svg").write_text(chart(panels))
+        parts.insert(1, f"![{', '.join(panel.title for panel in panels)}: a bar for each contender](images/{name}.svg)")
     setting = [f"Command: `{record['command']}`", f"Hardware: {record['hardware']}"]
     setting.append(f"Software: {', '.join(record['software'])}")
-    return "\n\n".join([f"## {title}", text, tables(name, record["figures"]), "\n".join(f"- {s}" for s in setting)])
-
-
-def _panels(records: dict[str, dict[str, Any]]) -> list[Panel]:
-    panels = []
-    for title, name, contender, key in (
-        ("Conversion time (--no-verify)", "convert", UNVERIFIED, "seconds"),
-        ("Peak memory (--no-verify)", "convert", UNVERIFIED, "mib"),
-        ("ncnn latency, one thread", "runtime", OURS, "ms"),
-    ):
-        rows: Rows = records[name]["figures"].get("ncnn", {}) if name in records else {}
-        models = [model for model in HEADLINE if ratio(rows.get(model, {}), PEER, contender, key)]
-        if models:
-            panels.append(Panel(title, _UNITS[key], {m: (rows[m][PEER][key], rows[m][contender][key]) for m in models}))
-    return panels
+    return "\n\n".join([section.text, *parts, "\n".join(f"- {line}" for line in setting)])
 
 
 def write_report(folder: Path) -> None:
+    """A section with no stored figures stays as the page has it."""
     records = {name: record for name in _SECTIONS if (record := results.load(name))}
     if not records:
         raise ToolError("there are no figures yet; run `python -m tools.bench all` first")
     folder.mkdir(parents=True, exist_ok=True)
-    parts = [_INTRODUCTION]
-    if panels := _panels(records):
-        (folder / "performance.svg").write_text(chart(panels))
-        parts.append("![netferry beside pnnx on each headline model](performance.svg)")
-    parts += [_section(name, record) for name, record in records.items()]
-    (folder / "performance.md").write_text("\n\n".join(parts) + "\n")
-    print(f"Wrote {folder / 'performance.md'}")
+    page = folder / "performance.md"
+    earlier = page.read_text().split("\n## ")[1:] if page.exists() else []
+    sections = dict.fromkeys((section.title for section in _SECTIONS.values()), "")
+    sections |= {title: text.strip() for title, _, text in (part.partition("\n") for part in earlier)}
+    sections |= {_SECTIONS[name].title: _written_section(name, record, folder) for name, record in records.items()}
+    parts = [_INTRODUCTION, *(f"## {title}\n\n{text}" for title, text in sections.items() if text)]
+    page.write_text("\n\n".join(parts) + "\n")
+    print(f"Wrote {page}")

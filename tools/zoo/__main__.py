@@ -6,7 +6,7 @@ import sys
 from tools.zoo.catalog import MODELS
 from tools.zoo.check import check
 from tools.zoo.environments import ToolError, add_interpreter_options, apply_interpreter_options
-from tools.zoo.export import export, is_cached
+from tools.zoo.export import is_cached, require_exported
 from tools.zoo.options import one_of, some_of
 
 _SOURCES = ("pt", "pt2", "onnx", "pnnx", "paddle", "live")
@@ -53,8 +53,7 @@ def main() -> None:
             from tools.zoo.devices import check_devices
 
             sys.exit(0 if check_devices(models, options.device, not options.no_repair) else 1)
-        if failed := export(models, options.source):
-            raise ToolError(f"could not export {', '.join(failed)}")
+        require_exported(models, options.source)
     except ToolError as error:
         sys.exit(f"error: {error}")
 

@@ -68,3 +68,8 @@ def export(models: Sequence[Model], sources: Collection[str]) -> list[str]:
             except ToolError as error:
                 print(f"{model.name}: pnnx failed with {error}", file=sys.stderr)
     return [f"{model.name}:{source}" for model in models for source in missing(model)]
+
+
+def require_exported(models: Sequence[Model], sources: Collection[str]) -> None:
+    if failed := export(models, sources):
+        raise ToolError(f"could not export {', '.join(failed)}")
