@@ -13,7 +13,7 @@ from netferry import rewrite, writers
 from netferry.api.lowering import Lower, Made, lower_all
 from netferry.api.options import Options, PathLike, checked_tolerance, device_kinds, plain_name
 from netferry.api.publishing import Staging
-from netferry.errors import NetferryError, UnsupportedError, VerificationError, guarded
+from netferry.errors import InputError, NetferryError, UnsupportedError, VerificationError, guarded
 from netferry.ir import Graph
 from netferry.ir.mapping import unmap_unused
 from netferry.plugin import loading
@@ -88,6 +88,7 @@ def convert(
     budget: float | None = None,
     metric: Metric | None = None,
     tune: bool = False,
+    task: str | None = None,
 ) -> Result:
     """Convert a model file, a `torch.nn.Module` or a `YOLO`, run the result in its runtime, and compare the two.
 
@@ -127,11 +128,23 @@ def run(options: Options) -> tuple[list[Path], Report]:
     """The published files and the report."""
     with guarded(), ExitStack() as stack:
         options.check()
+        if options.task:
+            return _generating().run(options, stack)
         job = _Conversion(options, stack)
         graph = job.read()
         as_read = graph.copy() if options.verify or options.html else graph
         made = job.verify(as_read, job.write(job.lower(graph)))
         return job.publish(graph, as_read, job.quantize(made))
+
+
+def _generating() -> Any:
+    from importlib.util import find_spec
+
+    if missing := [name for name in ("torch", "transformers") if find_spec(name) is None]:
+        raise InputError(f"--task generate needs {' and '.join(missing)}. Run: pip install 'netferry[generate]'")
+    from netferry.api import generating
+
+    return generating
 
 
 class _Conversion:
@@ -266,7 +279,7 @@ class _Conversion:
         wanted = [x.result for x in made] if self.options.cpp or self.options.html else ()
         headers = {x.target.name: text for x in wanted if (text := x.header(stem, model.pictures or ()))}
         if self.options.cpp:
-            staged = {name: [self._stage(f"{stem}_{name}.h", text)] for name, text in headers.items()}
+            staged = {name: [self.staging.write(f"{stem}_{name}.h", text)] for name, text in headers.items()}
             made = [x._replace(files=[*x.files, *staged.get(x.result.target.name, ())]) for x in made]
         tuned = self.tuner.results if self.tuner else {}
         report = Report.of(model, {x.result.target.name: model.delivery(*x, tuned.get(x.result.target)) for x in made})
@@ -274,12 +287,12 @@ class _Conversion:
         if self.options.html:
             from netferry.report.page import page
 
-            pages.append(self._stage(f"{stem}.report.html", page(report, as_read, headers, self.user_rules)))
+            pages.append(self.staging.write(f"{stem}.report.html", page(report, as_read, headers, self.user_rules)))
         files = [
             *(file for x in made for file in x.files),
-            *(self._stage(name, text) for name, text in self.companions.items() if not failures),
+            *(self.staging.write(name, text) for name, text in self.companions.items() if not failures),
             *pages,
-            self._stage(f"{stem}.report.json", as_json(stored)),
+            self.staging.write(f"{stem}.report.json", as_json(stored)),
         ]
         published = self.staging.publish(files if keep or not failures else pages)
         if not failures:
@@ -288,7 +301,3 @@ class _Conversion:
         if pages and not keep:
             ending = f"Only {published[0]} was written; --keep keeps the model too."
         raise VerificationError("\n".join([*failures, ending]), as_data(report))
-
-    def _stage(self, name: str, text: str) -> Path:
-        (self.staging.folder / name).write_text(text, encoding="utf-8")
-        return self.staging.folder / name

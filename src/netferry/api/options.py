@@ -28,6 +28,10 @@ _OF_SOME_TARGETS = {
     ("cpp",): "--cpp applies to ncnn only. Add ncnn to --to, or drop it.",
     ("custom_ops",): "--custom-op does not apply to ncnn. Add onnx to --to, or write a custom layer in a --plugin.",
 }
+_OF_GENERATION = (
+    *("model", "task", "trust", "to", "inputs", "out", "name", "precision", "keep_fp32", "opset", "external_data"),
+    *("ncnn_version", "cpp", "plugins", "verify", "tolerance", "device", "device_command", "keep", "progress"),
+)
 
 
 class Options(NamedTuple):
@@ -71,6 +75,7 @@ class Options(NamedTuple):
     budget: float | None = None
     metric: Metric | None = None
     tune: bool = False
+    task: str | None = None
 
     @property
     def targets(self) -> list[writers.Target]:
@@ -112,6 +117,7 @@ class Options(NamedTuple):
         read, writing = {option for target in self.targets for option in target.options}, self.writing
         if self.precision not in PRECISIONS:
             raise InputError(f"the precision {self.precision!r} is unknown. Use one of {', '.join(PRECISIONS)}.")
+        self._check_task()
         self._check_quantizing()
         if writing.plan.kept and self.precision == "fp32" and not any(target.has_devices for target in self.targets):
             raise InputError("--keep-fp32 has no effect at fp32. Add --precision fp16, or drop it.")
@@ -132,6 +138,26 @@ class Options(NamedTuple):
             raise InputError(
                 "--against, --expect, --keep and --layer-errors need the check. Drop them, or --no-verify."
             )
+
+    def _check_task(self) -> None:
+        if self.task is None:
+            return
+        if self.task != "generate":
+            raise InputError(f"the task {self.task!r} is unknown. Use --task generate, or drop it.")
+        if others := [target.name for target in self.targets if not target.generates]:
+            raise InputError(f"--task generate writes ncnn and ONNX only. Take {others[0]} out of --to.")
+        if self.precision == "int8":
+            raise InputError("--task generate has no --precision int8. Use w8, which needs no examples.")
+        for name, value in self._asdict().items():
+            is_unset = value is None or value is False or (isinstance(value, (Sequence, Mapping)) and not value)
+            if name not in _OF_GENERATION and not is_unset:
+                flag = (
+                    name.replace("_", "-")
+                    .replace("inputs", "input")
+                    .replace("-ops", "-op")
+                    .replace("outputs", "output")
+                )
+                raise InputError(f"--{flag} does not apply to --task generate. Drop it.")
 
     def _check_quantizing(self) -> None:
         if not self.quantizes:

@@ -57,6 +57,10 @@ class Staging:
         if path.exists() and any(path.samefile(source) for source in self.protected):
             raise InputError(f"the output {path} would overwrite the source. Write to another folder with -o.")
 
+    def write(self, name: str, text: str) -> Path:
+        (self.folder / name).write_text(text, encoding="utf-8")
+        return self.folder / name
+
     def publish(self, files: Sequence[Path]) -> list[Path]:
         """Move all the files into `out`, or none."""
         for file in files:

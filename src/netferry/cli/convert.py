@@ -30,6 +30,11 @@ def _split(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option("-o", "--out", metavar="DIR", type=options.PATH, help="The output folder. Default: beside the model.")
 @click.option("--name", metavar="STEM", help="What the files are called. Default: as the model.")
 @click.option("--weights", metavar="FILE", type=options.PATH, help="Paddle's weights. Default: beside the model.")
+@click.option(
+    "--task",
+    type=click.Choice(["generate"], case_sensitive=False),
+    help="Make a text generator of MODEL, a transformers folder.",
+)
 @options.trust
 @options.inputs
 @options.inputs2

@@ -47,7 +47,7 @@ outputs = click.option(
 plugins = click.option(
     "--plugin", "plugins", metavar="FILE", type=PATH, multiple=True, help="Your own ops and rewrite rules."
 )
-trust = click.option("--trust", is_flag=True, help="Load a pickled PyTorch module, which runs code from the file.")
+trust = click.option("--trust", is_flag=True, help="Run the code in a pickled module or a transformers folder.")
 against = click.option(
     "--against",
     type=click.Choice(["reference", "framework"]),

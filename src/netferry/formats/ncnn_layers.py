@@ -119,6 +119,7 @@ LAYERS = {
     "Reduction": "operation=0 reduce_all=1 coeff=2 axes=3 keepdims=4 fixbug0=5",
     "Reorg": "stride=0 mode=1",
     "Reshape": f"{_SHAPE} shape_expr=6 input_batch_axis=12 output_batch_axis=13",
+    "RotaryEmbed": "interleaved=0",
     "SDPA": "attn_mask=5 scale=6 kv_cache=7",
     "SELU": "alpha=0 lambda=1",
     "ShuffleChannel": "group=0 reverse=1",
@@ -133,7 +134,7 @@ LAYERS = {
 # Only other converters write these.
 _UNWRITTEN = """AbsVal ArgMax BNLL Bias Cast CopyTo DeepCopy Dequantize DetectionOutput Diag Dropout Einsum Eltwise Exp
 ExpandDims GLU InstanceNorm InverseSpectrogram LRN Log MVN MultiHeadAttention Noop Normalize PSROIPooling Packing Power
-PriorBox Proposal Quantize ROIPooling Requantize RotaryEmbed SPP Scale Shrink Spectrogram StatisticsPooling
+PriorBox Proposal Quantize ROIPooling Requantize SPP Scale Shrink Spectrogram StatisticsPooling
 YoloDetectionOutput Yolov3DetectionOutput"""
 STOCK_LAYERS = {*LAYERS, *_UNWRITTEN.split()}
 

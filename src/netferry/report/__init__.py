@@ -109,6 +109,7 @@ class Model(NamedTuple):
     fixed: Mapping[str, object] | None = None
     method: str | None = None
     state: Sequence[Carried] | None = None
+    task: str | None = None
 
     @staticmethod
     def of(source: Source, graph: Graph, fingerprint: str | None = None) -> "Model":

@@ -43,7 +43,8 @@ class Ncnn(Runtime):
     script. Failing both, the Input layer's shape serves, or else a batch of 1 is dropped.
     """
 
-    name, modules, packages = "ncnn", ("timing", "scripts", "hardware", "ncnn_jobs", "races"), ("ncnn",)
+    name, packages = "ncnn", ("ncnn",)
+    modules = ("timing", "scripts", "hardware", "ncnn_jobs", "races", "generation")
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -114,19 +115,21 @@ class Ncnn(Runtime):
     def _model(self) -> tuple[str, int, bool, bool, bool]:
         return self.path(self.files[0]), self.edition, self.device.fp16, self.device.vulkan, self.frugal
 
+    @property
+    def script_options(self) -> dict[str, object]:
+        return {"fp16": self.device.fp16, "vulkan": self.device.vulkan}
+
     def start(self, inputs: Arrays, queued: bool = False) -> None:
         inputs = self.for_script(inputs) if self.own else inputs
         if self.own and self.frugal:
             paths = map(self.path, (self.files[-1], self.files[0]))
             self.worker.submit("ncnn_jobs.run_script_frugally", *paths, inputs, self.edition, self.noise, queued=queued)
         elif self.own:
-            options = {"fp16": self.device.fp16, "vulkan": self.device.vulkan}
-            self.worker.submit(
-                "scripts.run", self.path(self.files[-1]), inputs, self.edition, options, self.noise, queued=queued
-            )
+            job = self.path(self.files[-1]), inputs, self.edition, self.script_options, self.noise
+            self.worker.submit("scripts.run", *job, queued=queued)
         else:
-            job = self._feeds(inputs), param_file.output_blobs(self._steps), self._batch_axes, self._rounded()
-            self.worker.submit("ncnn_jobs.run", self._model, *job, queued=queued)
+            wanted = param_file.output_blobs(self._steps), self._batch_axes, self._rounded()
+            self.worker.submit("ncnn_jobs.run", self._model, self._feeds(inputs), *wanted, queued=queued)
 
     def _rounded(self) -> dict[str, float]:
         return {}

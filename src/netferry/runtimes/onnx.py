@@ -27,7 +27,7 @@ _OPSET_RUN_EVERYWHERE = 21
 
 
 class OnnxRuntime(Runtime):
-    name, modules, packages = "onnxruntime", ("timing", "scripts", "onnx_jobs"), ("onnxruntime",)
+    name, modules, packages = "onnxruntime", ("timing", "scripts", "onnx_jobs", "generation"), ("onnxruntime",)
 
     def __init__(self, device: Device, own: bool) -> None:
         super().__init__(device, own)

@@ -112,6 +112,11 @@ class Runtime:
     def noise(self) -> Mapping[str, np.ndarray] | None:
         return fixed_noise() if self.noisy else None
 
+    @property
+    def script_options(self) -> dict[str, object]:
+        """What makes a script's `load` suit the device."""
+        return {}
+
     def for_script(self, inputs: Arrays) -> Any:
         """The check holds a complex input as pairs, where a script takes it as it is."""
         if isinstance(inputs, Streamed):

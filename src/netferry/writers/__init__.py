@@ -187,6 +187,8 @@ class Target(NamedTuple):
     shares_weights: bool = False
     # For a format that is not also a source: reads its main file, given the ranks of the inputs that are known.
     survey: Callable[[Path, Mapping[str, int]], Survey] | None = None
+    # Whether it can generate text. Its package then has `generator.GENERATOR`.
+    generates: bool = False
 
 
 class Converted(NamedTuple):

@@ -135,6 +135,12 @@ def _round(extractor: ncnn.Extractor, blob: str, noise: float, generator: np.ran
     return largest, faint
 
 
+def round_all(
+    extractor: ncnn.Extractor, rounded: dict[str, float], generator: np.random.Generator
+) -> dict[str, tuple[float, float]]:
+    return {blob: _round(extractor, blob, noise, generator) for blob, noise in rounded.items()}
+
+
 @functools.lru_cache(1)
 def _gaussian() -> np.ndarray:
     return np.random.default_rng(0).standard_normal(2 * _BLOCK, np.float32)
@@ -146,7 +152,7 @@ def run(
     """`rounded` has the blobs to imitate fp16 on, in order, with their noise. An extractor goes on from an input."""
     generator = np.random.default_rng(0)
     with _fed(_net_for(model, rounded), feeds) as extractor:
-        seen = {blob: _round(extractor, blob, noise, generator) for blob, noise in rounded.items()}
+        seen = round_all(extractor, rounded, generator)
         found = _extract(extractor, blobs, batch_axes)
     if len(found) != len(blobs):
         raise RuntimeError(f"ncnn cannot compute {', '.join(blob for blob in blobs if blob not in found)}")

@@ -27,4 +27,5 @@ TARGET = Target(
     has_devices=True,
     integers=INTEGERS,
     survey=_survey,
+    generates=True,
 )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from netferry.errors import Decline
 from netferry.formats.ncnn_layers import GemmBias, Param, Params
-from netferry.ir import Attrs, Value, sizes
+from netferry.ir import Attrs, Size, Value, sizes
 from netferry.ops.linear import attention_bias
 from netferry.writers.lowering import Way
 from netferry.writers.ncnn import int8, views
@@ -124,15 +124,15 @@ def attention(t: Ncnn, a: Attrs, q: Value, k: Value, v: Value, mask: Value | Non
     if bias is not None:
         # Up to 20260526 a mask overflows unless the layer's scale is 1, so the queries are scaled before it.
         blobs[0], scale = t.get(t.mul(t.held(View.of(blobs[0])), scale), blobs[0].shape), 1.0
-        blobs.append(_mask_blob(t, bias, q, k))
+        blobs.append(mask_blob(t, bias, q, k.shape[-2]))
     blob = t.layer("SDPA", blobs, (*blobs[0].shape[:2], shape[-1]), attn_mask=bias is not None, scale=scale)
     view = View.of(blob, shape)
     return view if alive is None else t.mul(t.held(view, q.dtype), alive)
 
 
-def _mask_blob(t: Ncnn, bias: Value, q: Value, k: Value) -> Blob:
+def mask_blob(t: Ncnn, bias: Value, q: Value, keys: Size) -> Blob:
     """The attention layers broadcast a mask over heads only, and only over all of them."""
-    scores = (q.shape[-2], k.shape[-2])
+    scores = (q.shape[-2], keys)
     if all(size == 1 for size in bias.shape[:-2]):
         return t.get(t.expand(bias, scores), scores)
     return t.get(t.expand(bias, q.shape[:-2] + scores), (sizes.product(q.shape[:-2]), *scores))

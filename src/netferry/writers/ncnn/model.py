@@ -37,6 +37,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     reductions,
     releases,
     resizing,
+    rotary,
     roundings,
     spatial,
     switches,
@@ -83,8 +84,9 @@ class NcnnModel:
         self.inputs += [Port.of(blob.name, "float32", blob.shape) for blob in self._draws]
         self.outputs = [Port.of(f"out{index}", "float32", blob.shape) for index, blob in enumerate(blobs)]
         self.unverifiable = _missing_layers(t.custom_types)
-        self._oldest, needing = releases.summary((x.type, x.params, [b.rank for b in x.inputs]) for x in self.layers)
-        self.details: dict[str, object] = {"oldest_release": self._oldest, "needs_it_for": needing}
+        uses = [(x.type, x.params, [blob.rank for blob in x.inputs]) for x in self.layers]
+        self.oldest, self.needing = releases.summary(uses)
+        self.details: dict[str, object] = {"oldest_release": self.oldest, "needs_it_for": self.needing}
         # A table with zero points takes two layers, and counts once.
         in_levels = {tuple(x.askers) for x in self.layers if x.weights and x.weights[0].holds_levels}
         self.details["quantized_layers"] = len(in_levels)
@@ -93,7 +95,7 @@ class NcnnModel:
         large = LargeIntegers(t.sources, graph.inputs, rows)
         self._watched = self._located(large.possible)
         self.warnings: Sequence[str] = [_large_integers(value) for value in large.likely[:1]]
-        self._lasting_notes = [_release_note(self._oldest, needing), *self._notes()]
+        self._lasting_notes = [release_note(self.oldest, self.needing), *self._notes()]
         self.weight_scales: Mapping[str, float] = {}
         self._overflowing = set[Layer]()
         self._needed = pins.needing_fp32(t, self.layers, self._overflowing)
@@ -139,11 +141,12 @@ class NcnnModel:
         t.bind(value, movement.embedding(t, value, Tensor.of(np.arange(rows))).reshaped(value.shape))
         return port
 
+    def storage_notes(self) -> list[str]:
+        grown, names = repeats.repeated((x.name, w.tensor, self._width(w)) for x in self.layers for w in x.weights)
+        return blocks.notes(self._target, self.layers) + ([repeats.note(grown, names, _OWN_WEIGHTS)] if grown else [])
+
     def _notes(self) -> list[str]:
-        notes, kept = (
-            roundings.notes(self._target.rounded_in_floats) + blocks.notes(self._target, self.layers),
-            set(self.layers),
-        )
+        notes, kept = roundings.notes(self._target.rounded_in_floats) + self.storage_notes(), set(self.layers)
         held = [value for value, view in self._target.views.items() if view.blob.layer in kept]
         if any(blob.batched for layer in self.layers for blob in layer.outputs):
             notes.append("A batch above 1, or a dynamic one, runs in ncnn's batch axis `n`.")
@@ -154,8 +157,6 @@ class NcnnModel:
         used = {name for layer in self.layers for name in plan.keeping(layer.name, layer.origin)}
         for name in plan.kept:
             notes += [] if name in used else [f"No ncnn layer is named {name!r}, so --keep-fp32 changes nothing there."]
-        grown, names = repeats.repeated((x.name, w.tensor, self._width(w)) for x in self.layers for w in x.weights)
-        notes += [repeats.note(grown, names, _OWN_WEIGHTS)] if grown else []
         if self._watched and not self.warnings:
             notes.append(f"Large inputs would take integers inside the model past 2^24. {_ONLY_THE_SCRIPT}")
         if any(value.dtype == np.float64 for value in held):
@@ -182,13 +183,7 @@ class NcnnModel:
 
     def save(self, folder: Path, stem: str, progress: Progress | None = None) -> list[Path]:
         paths = [folder / f"{stem}{ending}" for ending in (".ncnn.param", ".ncnn.bin", "_ncnn.py")]
-        # Weights are seen only as they are written, and those that overflow fp16 add pins.
-        scales = files.write_weights(paths[1], self.layers, self._halved, progress)
-        self.weight_scales = {layer.name: own[0] for layer, own in scales.items() if pins.is_heavy(layer)}
-        if (overflowing := {layer for layer, own in scales.items() if max(own) > LARGEST_HALF}) != self._overflowing:
-            self._overflowing, self._needed = overflowing, pins.needing_fp32(self._target, self.layers, overflowing)
-            self.replan(self._plan)
-        files.write_param(paths[0], self._written)
+        self.save_net(paths[0], paths[1], progress)
         text = script(self._calling(), stem)
         if self._graph.state:
             from netferry.writers.state import with_state
@@ -196,6 +191,15 @@ class NcnnModel:
             text = with_state(text, self._graph)
         paths[2].write_text(text, encoding="utf-8")
         return paths
+
+    def save_net(self, param: Path, weights: Path, progress: Progress | None) -> None:
+        # Weights are seen only as they are written, and those that overflow fp16 add pins.
+        scales = files.write_weights(weights, self.layers, self._halved, progress)
+        self.weight_scales = {layer.name: own[0] for layer, own in scales.items() if pins.is_heavy(layer)}
+        if (overflowing := {layer for layer, own in scales.items() if max(own) > LARGEST_HALF}) != self._overflowing:
+            self._overflowing, self._needed = overflowing, pins.needing_fp32(self._target, self.layers, overflowing)
+            self.replan(self._plan)
+        files.write_param(param, self._written)
 
     def header(self, stem: str, pictures: Sequence[PictureInput]) -> str:
         from netferry.writers.ncnn.header import header
@@ -205,7 +209,7 @@ class NcnnModel:
     def _calling(self) -> Calling:
         stored = [blob.shape for blob in self._target.input_blobs]
         watched = {probe.tensor: probe.layer for probe in self._watched}
-        return Calling(self._graph, self.assumptions, self.inputs, stored, self._oldest, watched, self._draws)
+        return Calling(self._graph, self.assumptions, self.inputs, stored, self.oldest, watched, self._draws)
 
     def _width(self, weight: Weight) -> int:
         return 1 if weight.holds_levels else 2 if weight.tagged and self._options.precision == "fp16" else 4
@@ -225,7 +229,7 @@ def _large_integers(value: Value) -> str:
     return f"{what} can give integers beyond 2^24 for ordinary inputs. {_ONLY_THE_SCRIPT} ONNX holds them exactly."
 
 
-def _release_note(oldest: int, needing: list[str]) -> str:
+def release_note(oldest: int, needing: list[str]) -> str:
     cause = f" Older ones lack what its {', '.join(needing)} layers need; --ncnn-version does without." * bool(needing)
     return f"It runs correctly on ncnn {oldest} and later.{cause}"
 

@@ -67,7 +67,8 @@ def needing_fp32(t: Ncnn, layers: Sequence[Layer], overflowing: Collection[Layer
     found, loud = set[Layer](), set[Blob]()
     for layer in layers:
         beyond = layer in overflowing or any(abs(number) > LARGEST_HALF for number in layer.numbers())
-        if beyond or not loud.isdisjoint(layer.inputs):
+        # A cache stays as its layer made it, and only the CPU can add to one in place.
+        if beyond or layer.params.get("kv_cache") or not loud.isdisjoint(layer.inputs):
             found.add(layer)
             if layer.type in MOVERS:
                 loud.update(layer.outputs)

@@ -80,4 +80,5 @@ TARGET = Target(
     usage,
     integers=quantization.INTEGERS,
     shares_weights=True,
+    generates=True,
 )

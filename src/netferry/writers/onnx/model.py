@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from netferry.errors import InputError
 from netferry.formats.protobuf import field_header
@@ -24,6 +24,13 @@ _ALIGNMENT, _SMALLEST_ALIGNED = 1 << 16, 1 << 20
 # The domains whose kernels onnxruntime brings.
 _RUNNABLE = ("", "com.microsoft")
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD, _EXTERNAL = 7, 5, 9, 1
+
+
+class DataFile(NamedTuple):
+    """External data, and where each tensor that is in it already starts. Several models may add to one."""
+
+    name: str
+    offsets: dict[Hashable, int]
 
 
 class Model:
@@ -86,7 +93,9 @@ class Model:
             if wire.step in self._layers and wire.step is not None
         ]
 
-    def save(self, folder: Path, stem: str, progress: Progress | None = None) -> list[Path]:
+    def save(
+        self, folder: Path, stem: str, progress: Progress | None = None, data: DataFile | None = None
+    ) -> list[Path]:
         graph, total = self._messages.graph.SerializeToString(), sum(tensor.nbytes for _, tensor in self._weights)
         paths, written = [folder / f"{stem}.onnx"], 0
         if self._external_name == paths[0].name:
@@ -101,14 +110,18 @@ class Model:
 
         headers = [tensor_header(name, tensor) for name, tensor in self._weights]
         structure = len(graph) + self._messages.model.ByteSize() + sum(h.ByteSize() + 16 for h in headers)
-        if self._external_name or total + structure > LARGEST_FILE:
-            paths.append(folder / (self._external_name or f"{stem}.onnx.data"))
-            with paths[1].open("wb") as file:
+        if data or self._external_name or total + structure > LARGEST_FILE:
+            name, offsets = data or DataFile(self._external_name or f"{stem}.onnx.data", {})
+            paths.append(folder / name)
+            with paths[1].open("ab" if offsets else "wb") as file:
                 for header, (_, tensor) in zip(headers, self._weights):
-                    if tensor.nbytes >= _SMALLEST_EXTERNAL:
+                    if tensor.nbytes < _SMALLEST_EXTERNAL:
+                        continue
+                    if tensor.key not in offsets:
                         file.write(bytes(-file.tell() % _ALIGNMENT if tensor.nbytes >= _SMALLEST_ALIGNED else 0))
-                        _point_outside(header, paths[1].name, file.tell(), tensor.nbytes)
+                        offsets[tensor.key] = file.tell()
                         stream(file, tensor)
+                    _point_outside(header, name, offsets[tensor.key], tensor.nbytes)
         pieces = [_initializer(header, tensor) for header, (_, tensor) in zip(headers, self._weights)]
         length = len(graph) + sum(len(head) + (tensor.nbytes if tensor else 0) for head, tensor in pieces)
         with paths[0].open("wb") as file:

@@ -1,0 +1,1 @@
+"""`--task generate`. Only this package imports transformers."""
