@@ -20,11 +20,11 @@ def working_layers(graph):
 
 
 def check_every_way(graph, *inputs):
-    """Returns the names of the ways at the node's own fork."""
-    fork, expected = list(lowered(graph, "ncnn", ways={}).taken)[-1], run_reference(graph, inputs)
-    for way in fork.ways:
-        assert_close(run_ncnn(graph, inputs, ways={fork: way}), expected)
-    return set(fork.ways)
+    """Returns the names of the ways."""
+    found = [(fork, way) for fork in lowered(graph, "ncnn", ways={}).taken for way in fork.ways]
+    for fork, way in found:
+        assert_close(run_ncnn(graph, inputs, ways={fork: way}), run_reference(graph, inputs))
+    return {way for _, way in found}
 
 
 def test_a_chain_over_a_sequence_is_reshaped_only_at_its_ends():

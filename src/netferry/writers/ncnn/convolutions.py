@@ -80,9 +80,7 @@ def convolution(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> Vi
     if x.rank > 4:
         return own_layer()
     work = kernels.Work.of(a, facts.fixed_shape(w.shape), t.node.output.shape)
-    ways: list[Way[View | Value]] = [
-        Way(name, partial(image, off), off != work.switched_off()) for name, off in work.switches().items()
-    ]
+    ways: list[Way[View | Value]] = [Way("2-D layer", partial(image, work.switched_off()))]
     if x.rank == 3:
         ways.append(Way("1-D layer", own_layer, 1 if work.gains_as_image() or lies_as_row(t, x) else -1))
     # The zeros between the groups would carry an infinity from one to the next, and are no quantised weight's levels.

@@ -46,23 +46,15 @@ class Work(NamedTuple):
     def _takes_sgemm(self) -> bool:
         return max(self.inputs, self.outputs) > _FEW_CHANNELS
 
-    def switches(self) -> dict[str, Feature]:
-        """By name, each set of features whose absence gives another kernel. A 1x1 layer has only sgemm."""
-        found, winograd = {"ncnn's kernel": Feature(0)}, Feature.WINOGRAD if self._takes_winograd() else Feature(0)
-        if winograd:
-            found["no Winograd"] = winograd
-        if self._takes_sgemm() and math.prod(self.kernel) > 1:
-            found["direct"] = winograd | Feature.SGEMM
-        return found
-
     def switched_off(self) -> Feature:
-        switches = self.switches()
         # Both other kernels first copy the input several times over, which so few outputs do not repay.
         few_outputs = self.outputs < PACK
         # A picture's first layer has a kernel of its own, except for AVX-512's packs. ARM takes that one by itself.
         first = self.inputs < PACK and self.outputs % PACK == 0 and self.outputs % _WIDEST_PACK != 0
-        if "direct" in switches and (few_outputs or (first and (self._is_3x3(1) or self._is_3x3(2)))):
-            return switches["direct"]
+        # A 1x1 layer has only sgemm.
+        has_direct = self._takes_sgemm() and math.prod(self.kernel) > 1
+        if has_direct and (few_outputs or (first and (self._is_3x3(1) or self._is_3x3(2)))):
+            return Feature.SGEMM | (Feature.WINOGRAD if self._takes_winograd() else Feature(0))
         return Feature.WINOGRAD if self._takes_winograd() and (few_outputs or self._wastes_winograd()) else Feature(0)
 
     def _wastes_winograd(self) -> bool:
