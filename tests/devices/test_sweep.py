@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from tools.devices.cases import cases
+from tools.devices.converting import Converter
 from tools.devices.judge import RIGHT, WRONG, Bench
 from tools.devices.sweep import sweep
 
@@ -19,6 +20,24 @@ def test_a_sample_of_ops_is_right(device, tmp_path, name):
     with closing(Bench(name, fp32=False)) as bench:
         outcomes = {case: outcome for case, _, outcome in sweep([(x, CASES[x]) for x in SAMPLE], [bench], tmp_path)}
     assert outcomes == dict.fromkeys(SAMPLE, (RIGHT, ""))
+
+
+@pytest.mark.parametrize("detour", [1, 2])
+def test_the_ways_that_tuning_may_take_are_right_in_fp16_on_arm(device, tmp_path, detour):
+    device("arm")
+    drawn = dict(cases(seeds=(), draws=2))
+    names = [name for name in drawn if name.startswith(("layer.wide_conv", "layer.linear", "layer.attention"))]
+    with closing(Bench("arm", fp32=False)) as bench:
+        outcomes = {x: outcome for x, _, outcome in sweep([(x, drawn[x]) for x in names], [bench], tmp_path, detour)}
+    assert outcomes == dict.fromkeys(names, (RIGHT, ""))
+
+
+def test_a_detour_writes_other_layers(tmp_path):
+    case, params = dict(cases(seeds=(), draws=1))["layer.wide_conv.0"](tmp_path), set()
+    for detour in (0, 1):
+        with Converter(None, imitates=False, detour=detour) as converter:
+            params.add(converter.convert(case, tmp_path).files[0].read_text())
+    assert len(params) == 2
 
 
 def test_a_wrong_result_is_counted_and_kept(tmp_path):

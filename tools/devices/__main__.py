@@ -35,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=_seeds, default="500", metavar="[FROM:]TO", help="of the random graphs")
     parser.add_argument("--draws", type=int, default=40, metavar="N", help="cases of each family of layers")
     parser.add_argument("--fp32", action="store_true", help="turn fp16 off, so that only faulty kernels differ")
+    parser.add_argument("--detour", type=int, default=0, metavar="N", help="take the Nth other way that --tune may")
     parser.add_argument("--set-up", action="store_true", help="first fetch the devices that are missing")
     parser.add_argument("--keep", type=Path, default=ROOT / ".cache/devices", metavar="DIR", help="for the failures")
     parser.add_argument("--verbose", action="store_true", help="also list refusals, warnings and near-ties")
@@ -57,7 +58,7 @@ def main() -> int:
             benches = [stack.enter_context(closing(Bench(name, args.fp32))) for name in args.device]
         except InputError as error:
             parser.exit(2, f"{error}\n")
-        for name, bench, (status, detail) in sweep(chosen, benches, args.keep):
+        for name, bench, (status, detail) in sweep(chosen, benches, args.keep, args.detour):
             counts.setdefault((bench.name, name.partition(".")[0]), Counter())[status] += 1
             if status in FAULTS or (args.verbose and status != RIGHT):
                 print(f"{status} on {bench.name}: {name}: {detail[:300]}", flush=True)

@@ -15,12 +15,14 @@ from tools.devices.judge import FAULTS, INTERNAL, REFUSED, Bench, Outcome
 
 
 def sweep(
-    cases: Iterable[tuple[str, Make]], benches: Sequence[Bench], kept: Path
+    cases: Iterable[tuple[str, Make]], benches: Sequence[Bench], kept: Path, detour: int = 0
 ) -> Iterator[tuple[str, Bench, Outcome]]:
     """A case that fails leaves its files, inputs and expected outputs in `kept`/DEVICE/CASE."""
     with ExitStack() as stack:
         converters = {
-            release: stack.enter_context(Converter(release, any(x.fp16 for x in benches if x.release == release)))
+            release: stack.enter_context(
+                Converter(release, any(x.fp16 for x in benches if x.release == release), detour)
+            )
             for release in {bench.release for bench in benches}
         }
         for name, make in cases:
