@@ -21,7 +21,9 @@ def test_inspect_counts_parameters_and_flops(tmp_path):
 
 
 def test_inspect_says_what_a_target_cannot_take(tmp_path):
-    path = onnx_model(tmp_path / "m.onnx", "g (float[2,3] x) => (int64[2,N] y) {y = NonZero(x)}")
+    path = onnx_model(
+        tmp_path / "m.onnx", "g (float[2,3] x) => (int64[2,N] y) {n = NonZero(x) y = Concat<axis=1>(n, n)}"
+    )
     code, out, _ = netferry("inspect", path)
     assert code == 0
     assert "onnx: converts" in out
@@ -37,7 +39,7 @@ def test_names_cannot_send_control_codes_to_the_terminal(tmp_path):
 def test_ops_lists_what_the_code_has():
     support = netferry("ops", "--json").json
     assert support["ops"]["conv"] == {"ncnn": "direct", "onnx": "direct", "pnnx": "direct"}
-    assert support["ops"]["nonzero"]["ncnn"] == "no"
+    assert support["ops"]["nms"]["ncnn"] == "no"
     assert all(support["sources"].values())
     assert "ConvTranspose" in netferry("ops", "conv", "--from", "onnx").out.split()
     assert "Read from paddle" in netferry("ops").out

@@ -86,7 +86,8 @@ def test_many_unknown_ops_fit_a_screen_and_are_all_named(tmp_path):
 
 
 def test_no_clause_is_repeated(tmp_path):
-    text = "g (int64[4] x) => (int64[?] y) {n = NonZero(x) f = Squeeze(n, zero) y = Mod(f, three)}"
+    text = """g (int64[4] x) => (int64[?] y) {
+        n = NonZero(x) f = Squeeze(n, zero) m = Mod(f, three) y = Concat<axis=0>(m, f) }"""
     path = onnx_model(tmp_path / "model.onnx", text, zero=np.array([0]), three=np.array(3))
     assert netferry("convert", path).err.count("depends on the values") == 1
 

@@ -55,6 +55,18 @@ def test_the_header_draws_the_scripts_noise(tmp_path):
     assert_same(Program(tmp_path, onnx_model(tmp_path / "m.onnx", text), verify=False), noise(1, 3, 701))
 
 
+def test_the_header_feeds_sizes_back_as_the_script_does(tmp_path):
+    text = """g (float[3,W] x, float[1] rate) => (float[?,?] y) {
+        m = Abs(x) s = ReduceSum <keepdims=0> (m) f = Mul(s, rate) n = Cast <to=7> (f) z = ConstantOfShape(n)
+        e = RandomNormalLike(z) up = Greater(e, low) k = Compress(e, up) c = Unsqueeze(k, last) y = Mul(c, rate)
+    }"""
+    program = Program(tmp_path, onnx_model(tmp_path / "m.onnx", text, low=np.float32(-1), last=[1]), verify=False)
+    x, rate = noise(3, 7), np.array([9], np.float32)
+    assert_same(program, x, rate)
+    assert_both_refuse(program, "error 5: ConstantOfShape at the top level leaves a tensor of size 0", x, rate * 0)
+    assert_both_refuse(program, "2^24", x, rate * 1e9)
+
+
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
     folder = tmp_path_factory.mktemp("picture")

@@ -19,7 +19,7 @@ def test_random_layers_match(family, dynamic):
 
 
 # Their sizes or their number of steps depend on the data, or on a dynamic length that would have to be unrolled.
-BEYOND_NCNN = re.compile(r"item|nonzero|masked_select|nms|if_other_shape|loop_growing|recurrent_relu_\w+_dynamic")
+BEYOND_NCNN = re.compile(r"nonzero_scalar|nms|if_other_shape|loop_growing|recurrent_relu_\w+_dynamic")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -27,6 +27,9 @@ def test_every_op_matches_or_is_known_to_be_refused(name):
     graph, inputs = CASES[name]()
     if BEYOND_NCNN.match(name):
         with pytest.raises(UnsupportedError):
+            run_ncnn(graph, inputs)
+    elif name == "masked_select_nothing":
+        with pytest.raises(ValueError, match="cannot hold an empty tensor"):
             run_ncnn(graph, inputs)
     else:
         assert_close(run_ncnn(graph, inputs), run_reference(graph, inputs))

@@ -118,7 +118,7 @@ def test_hostile_module_names_give_a_loadable_file():
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
-        (lambda b, x: b.nonzero(b.gt(x, 0)), "--output"),
+        (lambda b, x: b.concat([b.nonzero(b.gt(x, 0)), b.nonzero(b.lt(x, 1))], 0), "--output"),
         (lambda b, x: b.add(b.cast(x, np.int64), 2**24 + 1), "exact up to 16,777,216"),
         (lambda b, x: b.bitwise_and(b.cast(x, np.int32), 2**31 - 1), "exact up to 16,777,216"),
         (lambda b, x: b.cast(b.cast(x, np.int32), np.uint32), "wraps"),

@@ -84,16 +84,31 @@ def noise_blob(distribution: str, index: int) -> str:
     return f"{distribution}_noise{index}"
 
 
-def noise_steps(steps: Sequence[Step]) -> list[tuple[Step, str]]:
-    """The inputs that take random numbers, each with its distribution."""
+def size_blob(index: int) -> str:
+    """A size that the net computes, for the caller to read."""
+    return f"late_size{index}"
+
+
+def ones_blob(index: int) -> str:
+    """An input that gives such a size back as its length."""
+    return f"late_ones{index}"
+
+
+def is_size_blob(blob: str) -> bool:
+    return re.fullmatch(r"late_size\d+", blob) is not None
+
+
+def filled_steps(steps: Sequence[Step]) -> list[tuple[Step, str]]:
+    """The inputs that are not the source's, each with what fills it: "normal" or "uniform" noise, or "ones"."""
     entries = [step for step in steps if step.kind == "Input" and step.outputs]
-    return [(x, found[1]) for x in entries if (found := re.fullmatch(r"(normal|uniform)_noise\d+", x.outputs[0]))]
+    matches = (re.fullmatch(r"(?:(normal|uniform)_noise|late_ones)\d+", step.outputs[0]) for step in entries)
+    return [(step, found[1] or "ones") for step, found in zip(entries, matches) if found]
 
 
 def input_steps(steps: Sequence[Step]) -> list[Step]:
-    """In the order in0, in1, ... where the model has those. Noise is not among them."""
-    noise = {step.outputs[0] for step, _ in noise_steps(steps)}
-    entries = [step for step in steps if step.kind == "Input" and step.outputs and step.outputs[0] not in noise]
+    """In the order in0, in1, ... where the model has those. Noise and late sizes are not among them."""
+    filled = {step.outputs[0] for step, _ in filled_steps(steps)}
+    entries = [step for step in steps if step.kind == "Input" and step.outputs and step.outputs[0] not in filled]
     if all(re.fullmatch(r"in\d{1,9}", step.outputs[0]) for step in entries):
         entries.sort(key=lambda step: int(step.outputs[0][2:]))
     return entries

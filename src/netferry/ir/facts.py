@@ -93,6 +93,24 @@ def overheard() -> Iterator[list[Question]]:
         _questions.reset(token)
 
 
+_deferred: ContextVar[list[Assumption] | None] = ContextVar("deferred", default=None)
+
+
+@contextmanager
+def deferred() -> Iterator[list[Assumption]]:
+    """What is required meanwhile of sizes that depend on a tensor's values, and that only a run can tell."""
+    token = _deferred.set(required := list[Assumption]())
+    try:
+        yield required
+    finally:
+        _deferred.reset(token)
+
+
+def defer(left: Size, relation: str, right: Size) -> None:
+    if (required := _deferred.get()) is not None:
+        required.append(Assumption(left, relation, right))
+
+
 def _overhear(fact: Assumption, answer: bool, is_required: bool) -> None:
     if (questions := _questions.get()) is not None and isinstance(fact.left - fact.right, Sym):
         questions.append(Question(fact, answer, is_required))
@@ -254,7 +272,9 @@ def require(left: Size, relation: str, right: Size) -> bool:
     if not isinstance(left, Sym) and not isinstance(right, Sym):
         return _TESTS[relation](left, right)
     if sizes.example(left - right) is None:
-        return holds(left, relation, right) is not False
+        if (known := holds(left, relation, right)) is None:
+            defer(left, relation, right)
+        return known is not False
     with overheard():
         answer = decide(left, relation, right)
     _overhear(Assumption(left, relation, right), answer, True)

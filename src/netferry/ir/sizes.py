@@ -18,6 +18,8 @@ Bound: TypeAlias = "int | float"
 _serials = itertools.count()
 # Each minimum or maximum that a bound looks into doubles the work.
 _MOST_CASES = 4
+# What estimates of cost take a size to be that depends on the values in a tensor.
+TYPICAL = 100
 
 
 class Atom:
@@ -231,6 +233,12 @@ def example(size: Size) -> int | None:
         return size
     result = substitute(size, {s: s.example for s in symbols_in([size]) if s.example is not None})
     return None if isinstance(result, Sym) else result
+
+
+def typical(size: Size, values: Mapping[Symbol, int] | None = None) -> int:
+    """The size at these values or else at the example, for estimates."""
+    chosen = {s: TYPICAL if s.example is None else s.example for s in symbols_in([size])}
+    return terms_of(substitute(size, {**chosen, **(values or {})})).get((), 0)
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:

@@ -100,6 +100,8 @@ def _broadcast_size(left: Size, right: Size) -> Size | None:
     if left == 1:
         return right
     if sizes.example(left - right) is None:
+        # A target that chooses its layers beforehand cannot stretch a size that turns out to be 1.
+        facts.defer(left, "==", right)
         return (
             right if not isinstance(right, Sym) else left if not isinstance(left, Sym) else sizes.maximum(left, right)
         )

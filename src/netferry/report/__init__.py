@@ -78,6 +78,8 @@ class Delivery(NamedTuple):
     # The inputs that take the state, and the outputs that give the next.
     state_inputs: Sequence[Binding] | None = None
     state_outputs: Sequence[Binding] | None = None
+    # The inputs that take ones, as many as a size that the net has computed.
+    late_inputs: Sequence[Port] | None = None
 
 
 class Fit(NamedTuple):
@@ -142,6 +144,7 @@ class Model(NamedTuple):
         tuning: Tuning | None = None,
     ) -> Delivery:
         lowered, state = result.lowered, [Port(*part[:3]) for part in self.state or ()]
+        further = lowered.inputs[len(self.inputs) + len(state) :]
         return Delivery(
             [file.name for file in files],
             result.precision,
@@ -151,10 +154,11 @@ class Model(NamedTuple):
             list(dict.fromkeys(lowered.notes)),
             check,
             quantization,
-            lowered.inputs[len(self.inputs) + len(state) :] or None,
+            [port for port in further if "noise" in port.name] or None,
             tuning,
             list(map(Binding.of, state, lowered.inputs[len(self.inputs) :])) or None,
             list(map(Binding.of, state, lowered.outputs[len(self.outputs) :])) or None,
+            [port for port in further if "noise" not in port.name] or None,
         )
 
 

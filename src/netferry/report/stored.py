@@ -142,9 +142,10 @@ def recorded_inputs(model: Existing) -> Recorded:
             inputs = _bindings(entry["inputs"])
             shapes = [",".join(f"{n}={examples[n]}" if n in examples else str(n) for n in x.shape) for x in inputs]
             specs = [f"[{shape}]:{x.dtype}" for shape, x in zip(shapes, inputs)]
-            noise = [Port(x["name"], x["dtype"], x["shape"]) for x in entry.get("noise", ())]
+            listed = [*entry.get("noise", ()), *entry.get("late_inputs", ())]
+            further = [Port(x["name"], x["dtype"], x["shape"]) for x in listed]
             state = _bindings(entry.get("state_inputs", ()))
-            ports = [*(x.ports() for x in (*inputs, *state)), *zip(noise, noise)]
+            ports = [*(x.ports() for x in (*inputs, *state)), *zip(further, further)]
             pictures, fixed = _pictures(report.get("pictures", ())), report.get("fixed", {})
             found = Recorded(specs, ports, pictures, {name: fixed[name] for name in fixed})
             found = found._replace(method=str(report.get("method", "")) or None, names=[str(x.name) for x in inputs])

@@ -16,11 +16,11 @@ from netferry.errors import InputError
 from netferry.formats import ncnn as param_file
 from netferry.formats.ncnn_layers import NO_BATCH_AXIS
 from netferry.formats.ncnn_shapes import implied_shape
-from netferry.ir import formulas
 from netferry.ir.mapping import MappedFile
 from netferry.ops.noise import fixed_noise
 from netferry.readers import InputSpec
 from netferry.readers.detection import is_ncnn
+from netferry.runtimes.child import formulas
 from netferry.runtimes.device import Device
 from netferry.runtimes.ncnn_rounding import Rounding
 from netferry.runtimes.runtime import Arrays, Contents, Entrant, Hazard, Imitation, Runtime, Timings
@@ -38,13 +38,25 @@ class Feed(NamedTuple):
     batch_axis: int | None = None
 
 
+class Filling(NamedTuple):
+    """An input of noise or of ones. `shape` holds formulas, and `numbers` are repeated to fill it.
+
+    `before` is the result of the next layer that computes.
+    """
+
+    blob: str
+    before: str
+    shape: list[str]
+    numbers: np.ndarray
+
+
 class Ncnn(Runtime):
     """ncnn files do not say how a source's axes map to a blob's. netferry's ports do, and so does the text of pnnx's
     script. Failing both, the Input layer's shape serves, or else a batch of 1 is dropped.
     """
 
     name, packages = "ncnn", ("ncnn",)
-    modules = ("timing", "scripts", "hardware", "ncnn_jobs", "races", "generation")
+    modules = ("timing", "scripts", "hardware", "formulas", "ncnn_jobs", "races", "generation")
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -68,7 +80,7 @@ class Ncnn(Runtime):
     def load(self, files: Sequence[Path], ports: Sequence[tuple[Port, Port]] = ()) -> None:
         script = files[0].with_name(re.sub(r"(?i)(\.ncnn)?\.param$", "", files[0].name) + "_ncnn.py")
         text = script.read_text("utf-8", "replace") if not self.own and script.is_file() else ""
-        axes = re.findall(r"(\w+)\.numpy\((?:\), )?batch_index=(\d+)", text)
+        axes = re.findall(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)", text)
         self._batch_axes = {blob: None if int(axis) == NO_BATCH_AXIS else int(axis) for blob, axis in axes}
         super().load(files, () if axes else ports)
         vars(self).pop("_steps", None)
@@ -77,23 +89,35 @@ class Ncnn(Runtime):
     def _steps(self) -> list[param_file.Step]:
         return param_file.read_steps(self.files[0])
 
-    def _feeds(self, inputs: Arrays) -> list[Feed]:
+    def _feeds(self, inputs: Arrays) -> tuple[list[Feed], dict[str, int], list[Filling]]:
+        """The source's inputs, their dynamic sizes, and the inputs that the child fills."""
         if len(inputs) != len(entries := param_file.input_steps(self._steps)):
             raise InputError(
                 f"{self.files[0]} takes {len(entries)} input(s), not {len(inputs)}. Check that it is the right model."
             )
         feeds = [self._feed(index, step, array) for index, (step, array) in enumerate(zip(entries, inputs))]
-        return feeds + [self._noise_feed(*entry, inputs) for entry in param_file.noise_steps(self._steps)]
-
-    def _noise_feed(self, step: param_file.Step, distribution: str, inputs: Arrays) -> Feed:
-        blob, shape = step.outputs[0], param_file.declared_shape(step)
         known = {str(n): size for (own, _), x in zip(self.ports, inputs) for n, size in zip(own.shape, x.shape)}
-        for _, port in self.ports[len(inputs) :]:
+        return feeds, known, [self._filling(*entry, known) for entry in param_file.filled_steps(self._steps)]
+
+    def _filling(self, step: param_file.Step, kind: str, known: Mapping[str, int]) -> Filling:
+        blob, shape = step.outputs[0], list(map(str, param_file.declared_shape(step)))
+        late = [name for own in self._steps for name in own.outputs if param_file.is_size_blob(name)]
+        for port in (port for _, port in self.ports if port.name == blob):
             with suppress(*formulas.ERRORS):
-                shape = tuple(formulas.value(str(n), known) for n in port.shape) if port.name == blob else shape
+                for size in port.shape:
+                    with suppress(ZeroDivisionError):
+                        formulas.value(str(size), {**known, **dict.fromkeys(late, 1)})
+                shape = list(map(str, port.shape))
         if not shape:
             raise InputError(f"{self.files[0]} does not store the shape of {blob}. Put its .report.json beside it.")
-        return Feed(blob, np.resize(fixed_noise()[distribution], shape))
+        later = (x.outputs[0] for x in self._steps[self._steps.index(step) :] if _is_working(x))
+        return Filling(
+            blob, next(later, blob), shape, np.ones(1, np.float32) if kind == "ones" else fixed_noise()[kind]
+        )
+
+    @property
+    def _order(self) -> list[str]:
+        return [blob for step in self._steps for blob in step.outputs]
 
     def _feed(self, index: int, step: param_file.Step, array: np.ndarray) -> Feed:
         blob, declared = step.outputs[0], param_file.declared_shape(step)
@@ -128,7 +152,7 @@ class Ncnn(Runtime):
             job = self.path(self.files[-1]), inputs, self.edition, self.script_options, self.noise
             self.worker.submit("scripts.run", *job, queued=queued)
         else:
-            wanted = param_file.output_blobs(self._steps), self._batch_axes, self._rounded()
+            wanted = param_file.output_blobs(self._steps), self._order, self._batch_axes, self._rounded()
             self.worker.submit("ncnn_jobs.run", self._model, self._feeds(inputs), *wanted, queued=queued)
 
     def _rounded(self) -> dict[str, float]:
@@ -152,8 +176,7 @@ class Ncnn(Runtime):
             return got.astype(wanted.dtype) if np.array_equal(got.astype(wanted.dtype), got) else got
 
     def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
-        order = [blob for step in self._steps for blob in step.outputs]
-        job = self._model, self._feeds(inputs), tensors, order, self._rounded()
+        job = self._model, self._feeds(inputs), tensors, self._order, self._rounded()
         return self.worker.call(self.patience(), "ncnn_jobs.read", *job)
 
     def input_specs(self, given: Sequence[InputSpec]) -> Sequence[InputSpec]:
@@ -175,7 +198,7 @@ class Ncnn(Runtime):
 
     @property
     def _working(self) -> list[param_file.Step]:
-        return [step for step in self._steps if step.kind not in ("Input", "Split") and step.outputs]
+        return list(filter(_is_working, self._steps))
 
     def time(self, inputs: Arrays, runs: int, threads: int, profiled: bool = True) -> Timings:
         layers = [(step.name, step.kind, step.outputs[0]) for step in self._working]
@@ -197,6 +220,10 @@ class Ncnn(Runtime):
     ) -> list[list[list[float]]]:
         jobs = [entrant.job for entrant in entrants]
         return self.worker.call(self.patience(rounds), "races.race", jobs, threads, by_layer, rounds, seconds, afresh)
+
+
+def _is_working(step: param_file.Step) -> bool:
+    return step.kind not in ("Input", "Split") and bool(step.outputs)
 
 
 class ImitatingNcnn(Ncnn, Imitation):

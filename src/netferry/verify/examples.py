@@ -11,6 +11,7 @@ import numpy as np
 from netferry.ir import Graph, Value, facts, sizes
 from netferry.ir.sizes import Symbol
 from netferry.verify.comparison import FILLER
+from netferry.verify.late_sizes import sizing_values
 from netferry.verify.sweep import Condition
 
 # What to try, in order, until the source gives finite numbers.
@@ -19,6 +20,7 @@ _STEPS = (1, 3, 5, -1, -3, 2, 4, -2, -4, 8, -8, 14, -14, 16, -16, 32, -32, 64, -
 _DRAWS = 400
 # Enough for an exponential of noise to overflow, and for any activation to saturate.
 _LARGER = 32
+_FEW_SETTINGS = 4
 
 
 class Example(NamedTuple):
@@ -48,8 +50,9 @@ def generate(graph: Graph, values: Mapping[Symbol, int], style: str, seed: int =
     generator = np.random.default_rng(seed)
     shapes = [shape_at(value.shape, values) for value in graph.inputs]
     image = next((shape[2:] for shape in shapes if len(shape) == 4), None)
+    sizing = sizing_values(graph) if style != "ones" else set()
     return [
-        np.asarray(_generate(value, shape, values, image, style, generator), value.dtype)
+        np.asarray(_generate(value, shape, values, image, style, generator, value in sizing), value.dtype)
         for value, shape in zip(graph.inputs, shapes)
     ]
 
@@ -74,7 +77,9 @@ def resized(graph: Graph, position: int, real: np.ndarray, values: Mapping[Symbo
 
 def with_larger_values(graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     """None if no input has a magnitude to speak of."""
-    signals = [is_signal(value, x) and value.dtype != np.float16 for value, x in zip(graph.inputs, inputs)]
+    # A size that grew with them could take any amount of memory.
+    kept = sizing_values(graph) | {value for value in graph.inputs if value.dtype == np.float16}
+    signals = [is_signal(value, x) and value not in kept for value, x in zip(graph.inputs, inputs)]
     return [x * x.dtype.type(_LARGER) if signal else x for x, signal in zip(inputs, signals)] if any(signals) else None
 
 
@@ -112,6 +117,7 @@ def _generate(
     image: tuple[int, ...] | None,
     style: str,
     generator: np.random.Generator,
+    sets_size: bool,
 ) -> np.ndarray:
     name, kind = value.name.lower(), value.dtype.kind
     limit = _index_limit(value, values) if kind in "iu" else None
@@ -129,6 +135,13 @@ def _generate(
             # Each row has both values, whichever of them means "attend".
             mask[..., 0], mask[..., -1] = True, False
         return mask if shape and shape[-1] > 1 else np.ones(shape)
+    if kind == "f" and sets_size and np.prod(shape) <= _FEW_SETTINGS:
+        return generator.uniform(0.6, 1.1, shape)  # A speed or a scale near 0 would make the size 0 or huge.
+    if kind in "iu" and sets_size and (length := _masked_length(value, values)):
+        # A batch is as long as its longest row.
+        lengths = generator.integers((length + 1) // 2, length + 1, shape)
+        lengths.reshape(-1)[:1] = length
+        return lengths
     if kind == "f":
         noise = (
             generator.standard_normal(shape, np.float32) if style == "signed" else generator.uniform(0.1, 0.9, shape)
@@ -164,6 +177,17 @@ def _index_limit(value: Value, values: Mapping[Symbol, int]) -> int | None:
             elif isinstance(carrier.shape[-1], int):
                 found += node.inputs[0].shape[: carrier.shape[-1]] if carrier.made_by("concat") is None else ()
     return min((n for size in found if isinstance(n := sizes.substitute(size, values), int)), default=None)
+
+
+def _masked_length(value: Value, values: Mapping[Symbol, int]) -> int | None:
+    """If the integers are lengths that a range is compared with, how long that is."""
+    for node in (node for carrier in _carriers(value) for node in carrier.users):
+        for other in node.inputs if node.op.name in ("lt", "le", "gt", "ge") else ():
+            while source := other.made_by("reshape", "expand", "cast"):
+                other = source.inputs[0]
+            if other.made_by("iota") and isinstance(length := sizes.substitute(other.shape[0], values), int):
+                return length
+    return None
 
 
 def _is_used_as_mask(value: Value) -> bool:

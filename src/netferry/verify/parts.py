@@ -12,11 +12,12 @@ from contextlib import suppress
 import numpy as np
 
 from netferry.errors import InputError, UnsupportedError
-from netferry.ir import Graph, Value
+from netferry.ir import Graph, Value, sizes
 from netferry.ops import evaluate
 from netferry.verify.comparison import FILLER, error_of
 from netferry.verify.divergence import operands, upstream
 from netferry.verify.examples import Example
+from netferry.verify.late_sizes import late_sizes_in
 
 Arrays = Sequence[np.ndarray]
 # Slices within this factor of the largest one share its scale.
@@ -154,7 +155,13 @@ def _disturbed(graph: Graph, example: Example, tolerance: float, count: int) -> 
     after = {value.producer for value in ending}
     sums = {x for x in (*tail.outputs, *(x for value in ending for x in operands(value))) if _is_sum(x)}
     held: dict[Value, np.ndarray] = {}
-    runs = [evaluate(tail, example.inputs, lambda value, array: held.update({value: array} if value in sums else {}))]
+    late: dict[sizes.Symbol, int] = {}
+
+    def watch(value: Value, array: np.ndarray) -> None:
+        held.update({value: array} if value in sums else {})
+        late.update(late_sizes_in(value, array))
+
+    runs = [evaluate(tail, example.inputs, watch)]
     errors = {value: tolerance * _channel_scales(value, x) for value, x in held.items() if value.dtype.kind == "f"}
     for value in held:
         value.replace_with(tail.add_input(value.name, value.dtype, value.shape))
@@ -173,7 +180,7 @@ def _disturbed(graph: Graph, example: Example, tolerance: float, count: int) -> 
 
     for _ in range(count):
         moved = [x + errors[value] * signs(x) if value in errors else x for value, x in held.items()]
-        runs.append(evaluate(tail, [*example.inputs, *moved], adjust=rounded))
+        runs.append(evaluate(tail, [*example.inputs, *moved], outer=late, adjust=rounded))
     return list(runs)
 
 

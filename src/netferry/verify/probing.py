@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from netferry.ir import Graph, Origin, Value, sizes
 from netferry.ir.sizes import Symbol
-from netferry.verify.examples import Example, shape_at
+from netferry.verify.examples import Example
 from netferry.writers import Probe
 
 Reader = Callable[[Sequence[np.ndarray], Sequence[str]], dict[str, np.ndarray]]
@@ -81,5 +82,7 @@ def readings_of(
 def _in_order(array: np.ndarray, probe: Probe, values: Mapping[Symbol, int]) -> np.ndarray:
     if probe.factors is None or probe.perm is None:
         return array
-    factors = shape_at(probe.factors, values)
+    factors = [n if isinstance(n := sizes.substitute(size, values), int) else -1 for size in probe.factors]
+    if factors.count(-1) == 1:  # It comes from data.
+        factors[factors.index(-1)] = array.size // -math.prod(factors)
     return array.reshape(factors).transpose(probe.perm) if sizes.product(factors) == array.size else array

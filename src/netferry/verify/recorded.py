@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from netferry.ir import formulas
 from netferry.ir.sizes import Symbol
+from netferry.runtimes.child import formulas
 from netferry.verify.sweep import Condition
 
 

@@ -16,7 +16,7 @@ Sizes = dict[Symbol, int]
 Condition = Callable[[Mapping[Symbol, int]], bool]
 # In multiplications, since a budget of time would make the verdict depend on the machine's load.
 _BUDGET, _CHEAP = 1.2e10, 1.5e9
-_MOST_RUNS, _MOST_EDGES = 24, 8
+_MOST_RUNS, _MOST_EDGES, _LATE_GROWTH = 24, 8, 2
 # How far to look for a size that is allowed, how far for a constant, and the least that counts as long.
 _REACH, _FURTHEST, _LONG = 128, 1 << 13, 259
 _COMPARING = ("eq", "ne", "lt", "le", "gt", "ge", "minimum", "maximum", "clip")
@@ -30,6 +30,7 @@ class Sweep:
         self._conditions = [*(fact.met_by for fact in graph.assumptions()), *conditions]
         self._work = Counter((value.shape, _inner(node)) for node in graph for value in node.outputs)
         self._sizes = dict.fromkeys(size for pair in self._work for size in sizes_in(pair))
+        self._late = [symbol for symbol in sizes.symbols_in(self._sizes) if symbol.example is None]
         self._known: dict[tuple[int, ...], float] = {}
         # While one size moves, the others stay here.
         self.base = self._example
@@ -43,11 +44,14 @@ class Sweep:
         if key not in self._known:
             try:
                 at = {size: n for size in self._sizes if isinstance(n := sizes.substitute(size, values), int)}
+                # A size from data, such as a sentence's frames, mostly grows with the inputs.
+                late = dict.fromkeys(self._late, _LATE_GROWTH * max(values.values(), default=1))
+                every = {n: at[n] if n in at else max(sizes.typical(n, late | values), 1) for n in self._sizes}
             except ZeroDivisionError:
                 return math.inf
 
             def product(shape: Sequence[Size]) -> int:
-                return math.prod(at.get(size, 1) if isinstance(size, Sym) else size for size in shape)
+                return math.prod(every[size] if isinstance(size, Sym) else size for size in shape)
 
             costs = (
                 count * (product(shape) * (product(inner) + work.ELEMENT) + work.CALL)

@@ -246,7 +246,7 @@ class Truth:
             except InputError as error:
                 outcomes.append(error)
                 continue
-            if real or not any(x.dtype.kind == "f" and np.isnan(x).any() for x in trial.expected):
+            if real or not any(map(_says_nothing, trial.expected, graph.outputs)):
                 self._style = style
                 return trial
             outcomes.append(trial)
@@ -305,6 +305,13 @@ class Truth:
         trial = Trial(example, _reference(graph, example), "reference")
         self.source.warnings.append(f"{problem}\nThe NumPy reference was used instead.")
         return trial
+
+
+def _says_nothing(output: np.ndarray, value: Value) -> bool:
+    """Whether it has NaN, or the inputs' values left it empty."""
+    if not output.size:
+        return any(sizes.example(size) is None for size in value.shape)
+    return output.dtype.kind == "f" and bool(np.isnan(output).any())
 
 
 def _fed(graph: Graph) -> AbstractContextManager[object]:

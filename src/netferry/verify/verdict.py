@@ -32,11 +32,13 @@ from netferry.verify import (
     work,
 )
 from netferry.verify.examples import STYLES, Example, generate
+from netferry.verify.late_sizes import leaves_empty
 from netferry.verify.results import LayerError, OutputError, Run, Verdict
 from netferry.verify.truth import DESCRIPTIONS, Trial, Truth
 from netferry.writers import Probe
 
 _CONTRAST_SEED = 99
+_EMPTY = "cannot hold an empty tensor"
 _SAME = comparison.TOLERANCES["fp32"]
 # (example, the errors of the wrong outputs, threshold) -> the first layer that differs
 Search = Callable[[Example, dict[int, float], float], LayerError | None]
@@ -68,6 +70,7 @@ class Check:
         self.in_steps = steps.applies(graph)
         self.runs: list[Run] = []
         self._extra_runs = 0
+        self._refused: Trial | None = None
         self.warnings: list[str] = []
         # After a failure: its trial, what the runtime gave (None if it did not run), and the lines that explain it.
         self.failed: Trial | None = None
@@ -108,7 +111,15 @@ class Check:
             results = self.runtime.finish(trial.expected, work_seconds)
             self.actual = with_kept_axes(self.graph, results, [array.shape for array in trial.expected])
         except RuntimeFailure as failure:
+            is_empty = _EMPTY in str(failure) and leaves_empty(self.graph, trial.example.inputs)
+            if is_empty and len(self.runs) > 1 and trial.example.kind != "given":
+                # The files refuse such inputs, as they should, and nobody asked for these.
+                self.runs.pop()
+                self._extra_runs -= trial.example.extra
+                self._refused = trial
+                return
             self.failed, self.actual, self.lines = trial, None, [f"{self._where()} {failure}"]
+            self.lines += ["It is empty in the source too. Give --input FILE.npy for which it is not."] * is_empty
 
     def _runtime_name(self) -> str:
         """With the device, if that is not simply this machine with its installed packages."""
@@ -123,7 +134,7 @@ class Check:
 
     def judge(self, trial: Trial) -> None:
         """Compare what `collect` got."""
-        if self.actual is None:
+        if self.actual is None or trial is self._refused:
             return
         names, where = self.graph.output_names, self._where()
         self._shares = trial.parts(self.graph).shares(self.actual, self.tolerance)

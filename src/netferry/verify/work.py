@@ -40,7 +40,7 @@ def summed(node: Node) -> Sequence[Size]:
 
 
 def terms(node: Node, values: Mapping[Symbol, int]) -> int:
-    return math.prod(n for size in summed(node) if isinstance(n := sizes.substitute(size, values), int))
+    return math.prod(max(sizes.typical(size, values), 1) for size in summed(node))
 
 
 def has_large_tensors(graph: Graph) -> bool:

@@ -33,6 +33,13 @@ def block(b: Builder, x: Value, starts: Sequence[Size], lengths: Sequence[Size])
     return x
 
 
+def true_places(b: Builder, mask: Value) -> Value:
+    """Found once for each mask, so that all which it selects is known to be equally long."""
+    casts = [node.output for node in mask.users if node.op.name == "cast" and node.output.dtype == bool]
+    found = (node for flags in (mask, *casts) for node in flags.users if node.op.name == "nonzero")
+    return next((node.output for node in found if node.graph is b.graph), None) or b.nonzero(b.cast(mask, bool))
+
+
 def masked_select(b: Builder, x: Value, mask: Value) -> Value:
     x, mask = b.broadcast_all(x, mask)
     return b.take(b.flatten(x), b.squeeze(b.nonzero(b.flatten(mask)), 1))

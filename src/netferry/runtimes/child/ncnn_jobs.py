@@ -2,7 +2,9 @@
 
 A model is its param file, a number that changes when the files do, whether to use fp16 and Vulkan, and whether
 to spare memory.
-A feed is a blob's name, its array, and the axis that goes in the Mat's `n`, if any.
+A feed is a blob's name, its array, and the axis that goes in the Mat's `n`, if any. A filling is a blob's name, that
+of the next one computed, the formulas of its shape, and the numbers to repeat in it. A name in a formula is one of the
+inputs' sizes, or else a blob.
 """
 
 from __future__ import annotations
@@ -13,14 +15,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import scripts, timing
+from . import formulas, scripts, timing
 
 if TYPE_CHECKING:
     import ncnn
 
     from .noise import Tables
 
-    Feeds = list[tuple[str, np.ndarray, int | None]]
+    Filling = tuple[str, str, list[str], np.ndarray]
+    # The feeds, their dynamic sizes, and the fillings.
+    Feeds = tuple[list[tuple[str, np.ndarray, int | None]], dict[str, int], list[Filling]]
     Model = tuple[str, int, bool, bool, bool]
 
 _LARGEST_HALF, _SMALLEST_NORMAL_HALF = 65504, 2.0**-14
@@ -87,9 +91,34 @@ def _fed(net: ncnn.Net, feeds: Feeds, keep_blobs: bool = False) -> ncnn.Extracto
 
     extractor = net.create_extractor()
     extractor.set_light_mode(not keep_blobs)
-    for blob, array, batch_axis in feeds:
+    for blob, array, batch_axis in feeds[0]:
         extractor.input(blob, ncnn.Mat(array, **_batched(batch_axis)).clone())
     return extractor
+
+
+class Filler(dict[str, int]):
+    """Fills inputs as their turns come. It holds the sizes that are known, and reads the others from the net."""
+
+    def __init__(self, extractor: ncnn.Extractor, feeds: Feeds) -> None:
+        super().__init__(feeds[1])
+        self._extractor, self._waiting = extractor, list(feeds[2])
+
+    def __missing__(self, blob: str) -> int:
+        found = _extract(self._extractor, [blob], {})
+        if not found or not abs(found[blob].item()) < 2**24:
+            raise RuntimeError(f"ncnn cannot compute {blob}")
+        return self.setdefault(blob, int(found[blob].item()))
+
+    def reach(self, blob: str | None = None) -> None:
+        """Fill what is due before this blob is computed, or else all."""
+        import ncnn
+
+        while self._waiting and blob in (None, *self._waiting[0][:2]):
+            name, _, texts, numbers = self._waiting.pop(0)
+            if min(shape := [formulas.value(text, self) for text in texts]) < 1:
+                raise RuntimeError(f"{name} has shape {shape} on these inputs, and ncnn cannot hold an empty tensor")
+            array = np.resize(numbers, shape)
+            self._extractor.input(name, ncnn.Mat(array).clone())
 
 
 def _extract(extractor: ncnn.Extractor, blobs: list[str], batch_axes: dict[str, int | None]) -> dict[str, np.ndarray]:
@@ -147,12 +176,21 @@ def _gaussian() -> np.ndarray:
 
 
 def run(
-    model: Model, feeds: Feeds, blobs: list[str], batch_axes: dict[str, int | None], rounded: dict[str, float]
+    model: Model,
+    feeds: Feeds,
+    blobs: list[str],
+    order: list[str],
+    batch_axes: dict[str, int | None],
+    rounded: dict[str, float],
 ) -> tuple[list[np.ndarray], dict[str, tuple[float, float]]]:
-    """`rounded` has the blobs to imitate fp16 on, in order, with their noise. An extractor goes on from an input."""
-    generator = np.random.default_rng(0)
+    """`rounded` has the blobs to imitate fp16 on, with their noise. An extractor goes on from an input."""
+    generator, seen = np.random.default_rng(0), {}
     with _fed(_net_for(model, rounded), feeds) as extractor:
-        seen = round_all(extractor, rounded, generator)
+        filler = Filler(extractor, feeds)
+        for blob in order:
+            filler.reach(blob)
+            if blob in rounded:
+                seen[blob] = _round(extractor, blob, rounded[blob], generator)
         found = _extract(extractor, blobs, batch_axes)
     if len(found) != len(blobs):
         raise RuntimeError(f"ncnn cannot compute {', '.join(blob for blob in blobs if blob not in found)}")
@@ -165,7 +203,9 @@ def read(
     """The blobs as `run` has them. Taken in the `order` of their layers, none has to be kept."""
     generator, wanted, found = np.random.default_rng(0), set(blobs), {}
     with _fed(_net_for(model, rounded), feeds) as extractor:
+        filler = Filler(extractor, feeds)
         for blob in order:
+            filler.reach(blob)
             if blob in rounded:
                 _round(extractor, blob, rounded[blob], generator)
             if blob in wanted:
@@ -186,6 +226,7 @@ def time(
 
     def infer() -> None:
         with _fed(net, feeds) as extractor:
+            Filler(extractor, feeds).reach()
             if any(extractor.extract(blob)[0] for blob in outputs):
                 raise RuntimeError("ncnn cannot compute its outputs from these inputs")
 
@@ -193,7 +234,9 @@ def time(
     # The wheel has no profiler. Asking for the blobs in order runs one layer each time; asking again only copies.
     for _ in range(min(runs, timing.PROFILED_RUNS) if layers else 0):
         with _fed(net, feeds, keep_blobs=True) as extractor:
+            filler = Filler(extractor, feeds)
             for name, kind, blob in layers:
+                filler.reach(blob)
                 first, again = (timing.milliseconds(extractor.extract, blob, 1) for _ in range(2))
                 samples.append((name, kind, first - again))
     return latencies, samples

@@ -45,6 +45,7 @@ def _loaded(entrants: list[Entrant], threads: int, afresh: bool) -> list[ncnn.Ne
 def _whole(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> list[tuple[float, float]]:
     with ncnn_jobs._fed(net, entrant[1]) as extractor:
         start = clock()
+        ncnn_jobs.Filler(extractor, entrant[1]).reach()
         if any(extractor.extract(blob)[0] for blob in entrant[2]):
             raise RuntimeError("ncnn cannot compute its outputs from these inputs")
         return [(clock() - start, 0)]
@@ -54,7 +55,9 @@ def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> li
     """Asking for the blobs in order runs one layer each time, and copies its result. Asking again only copies."""
     times = []
     with ncnn_jobs._fed(net, entrant[1]) as extractor:
+        filler = ncnn_jobs.Filler(extractor, entrant[1])
         for blob in entrant[3]:
+            filler.reach(blob)
             start = clock()
             extractor.extract(blob, 1)
             middle = clock()

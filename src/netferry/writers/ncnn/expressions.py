@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from netferry.errors import Decline
 from netferry.formats.ncnn_layers import AXES
@@ -24,8 +24,9 @@ def _letters(blob: Blob) -> list[tuple[Size, str]]:
 class Expressions:
     """Collects the blobs that one layer's expressions mention; `blobs` becomes the layer's inputs."""
 
-    def __init__(self, operand: Blob, sources: Sequence[Blob]) -> None:
-        self.blobs, self._sources = [operand], sources
+    def __init__(self, operand: Blob, sources: Sequence[Blob], carrier: Callable[[Size], Blob] | None = None) -> None:
+        """`carrier` gives a blob whose length depends on the values in a tensor."""
+        self.blobs, self._sources, self._carrier = [operand], sources, carrier
 
     def text(self, values: Sequence[Size]) -> str:
         result = ",".join(map(self._size, values))
@@ -50,6 +51,12 @@ class Expressions:
             return str(size)
         if (found := self._read(size)) is not None:
             return found
+        has_floor = all(atom.low >= 0 for monomial in size.terms for atom in monomial)
+        if self._carrier and sizes.example(size) is None and (sizes.as_atom(size) or not has_floor):
+            # No blob can be empty, so a size that may be 0 is carried by a longer one.
+            spare = 0 if facts.holds(size, ">=", 1) else 1
+            self._sources = [*self._sources, self._carrier(size + spare)]
+            return self._size(size)
         for own, _ in _letters(self.blobs[0]):
             if isinstance(own, Sym) and isinstance(times := sizes.exact_quotient(own, size), int) and times > 0:
                 return f"//({self._size(own)},{times})"
@@ -64,6 +71,8 @@ class Expressions:
     def _atom(self, atom: Atom) -> str:
         if (found := self._read(Sym({(atom,): 1}))) is not None:
             return found
+        if self._carrier and sizes.example(alone := Sym({(atom,): 1})) is None:
+            return self._size(alone)
         if not isinstance(atom, Call):
             # An input of more than four axes holds it multiplied by a neighbour.
             for own, _ in (axis for blob in self._sources for axis in _letters(blob)):

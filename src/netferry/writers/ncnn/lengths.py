@@ -27,6 +27,8 @@ def ones(t: Ncnn, length: Size) -> Value:
 
 
 def _ones(t: Ncnn, length: Sym) -> View:
+    if sizes.example(length) is None:
+        return View.of(t.carrier(length))
     sources = t.input_blobs if t.release >= EXPRESSIONS else [*t.input_blobs, *(v.blob for v in t.views.values())]
     axes = list(_dynamic_axes(sources))
     for size, blob, axis in axes:

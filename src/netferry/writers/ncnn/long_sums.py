@@ -78,7 +78,7 @@ def _drifts(params: Params, old: Size, new: Size) -> bool:
 
 
 def _reach(size: Size) -> int:
-    return size if isinstance(size, int) else _GROWTH * (sizes.example(size) or 1)
+    return size if isinstance(size, int) else _GROWTH * sizes.typical(size)
 
 
 def _count(shape: Shape) -> int:

@@ -24,6 +24,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     int8,
     integer_division,
     last_bit,
+    late_sizes,
     logic,
     long_sums,
     matrices,
@@ -44,7 +45,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
 )
 from netferry.writers.ncnn.delicate import is_wide_integer
 from netferry.writers.ncnn.large_integers import LargeIntegers
-from netferry.writers.ncnn.net import LARGEST_HALF, Layer, Weight
+from netferry.writers.ncnn.net import LARGEST_HALF, Blob, Layer, Weight
 from netferry.writers.ncnn.script import Calling, script
 from netferry.writers.ncnn.target import Ncnn, boundary_shape, lowers, shape_params
 from netferry.writers.ncnn.views import View
@@ -55,34 +56,36 @@ _ONLY_THE_SCRIPT = "ncnn then rounds them. The script and the C++ header stop wi
 
 
 def native_ops() -> list[str]:
-    return sorted(name for name, found in lowers.items() if found != [movement.data_dependent])
+    return sorted(name for name, found in lowers.items() if found != [late_sizes.inexpressible])
 
 
 class NcnnModel:
     def __init__(self, graph: Graph, options: Options) -> None:
         if (unrolled := with_grown_sizes_known(graph)) is not graph:
             rewrite.simplify(graph := unrolled)
+        if any(node.op.name == "nonzero" for node in graph):
+            from netferry.rewrite import masks
+
+            graph = masks.choosing_afterwards(graph)
         self._graph, self._options, self._target = graph, options, Ncnn(graph, options.ncnn_version)
         t, rows = self._target, _embedded_inputs(graph)
         t.preferred, self.taken = options.ways, t.taken
         self.inputs = [self._add_input(index, value, rows.get(value)) for index, value in enumerate(graph.inputs)]
-        t.run()
-        self._values = [value for node in graph for value in node.outputs]
-        blobs, t.origin = [], Origin()
-        for name, value in zip(graph.output_names, graph.outputs):
-            try:
-                blobs.append(t.get(value, boundary_shape(value.shape)))
-            except Decline as reason:
-                t.gaps += [] if t.gaps else [Gap("output", name, str(reason))]
-        t.raise_gaps(CUT_HINT)
+        with late_sizes.judged_by_the_caller(t) as required:
+            t.run()
+            self._values = [value for node in graph for value in node.outputs]
+            blobs = self._output_blobs()
+            self._late = late = late_sizes.LateSizes(t, blobs, required)
         self.assumptions = graph.assumptions()
-        self.layers = net.finished(t.layers, t.input_blobs, blobs, arm_faults.avoiding)
+        ends = {f"out{index}": blob for index, blob in enumerate(blobs)}
+        self.layers = net.finished(t.layers, t.input_blobs, ends | late.blobs, arm_faults.avoiding)
+        self._deciding = late.deciding(self.layers)
         int8.requantize(self.layers)
         if options.ways is not None:
             switches.choose_kernels(self.layers, options.ways, self.taken)
         self._draws = {blob: kind for blob, kind in t.draws.items() if blob.layer in self.layers}
-        self.inputs += [Port.of(blob.name, "float32", blob.shape) for blob in self._draws]
-        self.outputs = [Port.of(f"out{index}", "float32", blob.shape) for index, blob in enumerate(blobs)]
+        self.inputs += [Port.of(blob.name, "float32", late.named(blob.shape)) for blob in (*self._draws, *late.ones)]
+        self.outputs = [Port.of(name, "float32", late.named(blob.shape)) for name, blob in ends.items()]
         self.unverifiable = _missing_layers(t.custom_types)
         uses = [(x.type, x.params, [blob.rank for blob in x.inputs]) for x in self.layers]
         self.oldest, self.needing = releases.summary(uses)
@@ -101,10 +104,22 @@ class NcnnModel:
         self._needed = pins.needing_fp32(t, self.layers, self._overflowing)
         self.replan(options.plan)
 
+    def _output_blobs(self) -> list[Blob]:
+        t, blobs = self._target, []
+        t.origin = Origin()
+        for name, value in zip(t.graph.output_names, t.graph.outputs):
+            try:
+                blobs.append(t.get(value, boundary_shape(value.shape)))
+            except Decline as reason:
+                t.gaps += [] if t.gaps else [Gap("output", name, str(reason))]
+        t.raise_gaps(CUT_HINT)
+        return blobs
+
     def replan(self, plan: Plan) -> None:
         self._plan = plan
         wanted = {x: max(plan.of(x.name, x.origin), _least_precision(x)) for x in self.layers}
-        pinned = self._needed | {x for x in self.layers if wanted[x] == Precision.FP32 and x.type != "Input"}
+        pinned = self._needed | self._deciding
+        pinned |= {x for x in self.layers if wanted[x] == Precision.FP32 and x.type != "Input"}
         whole = [f"out{index}" for index, value in enumerate(self._graph.outputs) if is_wide_integer(value)]
         if pinned or whole:
             wanted |= dict.fromkeys(pins.bridged(self.layers, pinned, whole), Precision.FP32)
@@ -115,6 +130,7 @@ class NcnnModel:
         self.details |= {"layers": len(self._written), "layer_types": kinds}
         self.details |= {"pinned_layers": len(raised), "pinned_arithmetic": round(share or 0.0, 4)}
         pinning = f"{len(raised)} of {len(wanted)} layers, with {share or 0:.1%} of the arithmetic, are pinned to fp32."
+        pinning += f" That takes each size from data to be {sizes.TYPICAL}." * bool(self._late.sizes)
         self.notes = self._lasting_notes + [pinning] * bool(raised)
 
     def planned(self) -> list[Planned]:
@@ -153,6 +169,12 @@ class NcnnModel:
         if self._draws:
             noise_inputs = listed([blob.name for blob in self._draws], 4)
             notes.append(f"The model draws random numbers. The script and the header feed them as {noise_inputs}.")
+        if self._late.sizes:
+            makers = listed([size.maker for size in self._late.sizes], 3)
+            notes.append(
+                f"A size comes from data, in {makers}. The script and the header read it and feed it back, "
+                "and stop with an error if a tensor would be empty."
+            )
         plan = self._options.plan
         used = {name for layer in self.layers for name in plan.keeping(layer.name, layer.origin)}
         for name in plan.kept:
@@ -209,13 +231,15 @@ class NcnnModel:
     def _calling(self) -> Calling:
         stored = [blob.shape for blob in self._target.input_blobs]
         watched = {probe.tensor: probe.layer for probe in self._watched}
-        return Calling(self._graph, self.assumptions, self.inputs, stored, self.oldest, watched, self._draws)
+        stages = self._late.stages(self.layers, self._draws, watched)
+        return Calling(self._graph, self.assumptions, self.inputs, stored, self.oldest, watched, self._draws, stages)
 
     def _width(self, weight: Weight) -> int:
         return 1 if weight.holds_levels else 2 if weight.tagged and self._options.precision == "fp16" else 4
 
     def _halved(self, layer: Layer) -> bool:
-        return self._options.precision == "fp16" and self._plan.of(layer.name, layer.origin) != Precision.FP32
+        is_kept = layer in self._deciding or self._plan.of(layer.name, layer.origin) == Precision.FP32
+        return self._options.precision == "fp16" and not is_kept
 
 
 def _least_precision(layer: Layer) -> Precision:

@@ -159,7 +159,7 @@ def _value_of(t: Ncnn, size: Size) -> Value:
 
 
 def _counted(t: Ncnn, size: Size) -> Value:
-    if isinstance(call := sizes.as_atom(size), Call) and t.release < EXPRESSIONS:
+    if isinstance(call := sizes.as_atom(size), Call) and (t.release < EXPRESSIONS or sizes.example(size) is None):
         combine = {"floordiv": t.floor_div, "min": t.minimum, "max": t.maximum}[call.kind]
         return t.as_float(combine(*(t.cast(_value_of(t, side), np.int64) for side in (call.left, call.right))))
     if facts.holds(size, ">=", 1):
@@ -307,8 +307,3 @@ def take_by_sampling(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
     blob = t.layer("GridSample", blobs, (others, *plane), **modes)
     layout = Layout((tuple(order[:-1]), (), (a.axis,)))
     return layout.view(blob, with_size(x.shape, a.axis, count)).reshaped(shape)
-
-
-@lowers("nonzero", "nms", "item")
-def data_dependent(t: Ncnn, a: Attrs, *operands: Value) -> View:
-    raise Decline("a size here depends on the values in a tensor, which ncnn cannot express")

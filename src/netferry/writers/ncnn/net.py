@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from netferry.formats.ncnn_layers import Activation, Params
@@ -77,10 +77,10 @@ _Reader: TypeAlias = tuple[Layer, int] | str
 
 
 def finished(
-    layers: list[Layer], inputs: Sequence[Blob], outputs: Sequence[Blob], amended: Callable[[Layer], list[Layer]]
+    layers: list[Layer], inputs: Sequence[Blob], outputs: Mapping[str, Blob], amended: Callable[[Layer], list[Layer]]
 ) -> list[Layer]:
     """The layers that the outputs need, fused, amended, with a Split wherever a blob is used twice, and named."""
-    layers = _live(layers, [*inputs, *outputs])
+    layers = live(layers, [*inputs, *outputs.values()])
     readers = _readers(layers, outputs)
     layers = [layer for layer in layers if not _fuse_activation(layer, readers)]
     layers = [part for layer in layers for own in _without_loose_ends(layer, readers) for part in amended(own)]
@@ -91,7 +91,7 @@ def finished(
     return layers
 
 
-def _live(layers: list[Layer], outputs: Sequence[Blob]) -> list[Layer]:
+def live(layers: list[Layer], outputs: Sequence[Blob]) -> list[Layer]:
     needed = {blob.layer for blob in outputs}
     for layer in reversed(layers):
         if layer in needed:
@@ -99,13 +99,13 @@ def _live(layers: list[Layer], outputs: Sequence[Blob]) -> list[Layer]:
     return [layer for layer in layers if layer in needed]
 
 
-def _readers(layers: list[Layer], outputs: Sequence[Blob]) -> dict[Blob, list[_Reader]]:
+def _readers(layers: list[Layer], outputs: Mapping[str, Blob]) -> dict[Blob, list[_Reader]]:
     readers: dict[Blob, list[_Reader]] = {}
     for layer in layers:
         for position, blob in enumerate(layer.inputs):
             readers.setdefault(blob, []).append((layer, position))
-    for index, blob in enumerate(outputs):
-        readers.setdefault(blob, []).append(f"out{index}")
+    for name, blob in outputs.items():
+        readers.setdefault(blob, []).append(name)
     return readers
 
 
@@ -142,7 +142,7 @@ def _fuse_activation(layer: Layer, readers: dict[Blob, list[_Reader]]) -> bool:
     return True
 
 
-def _with_splits(layers: list[Layer], outputs: Sequence[Blob]) -> list[Layer]:
+def _with_splits(layers: list[Layer], outputs: Mapping[str, Blob]) -> list[Layer]:
     """ncnn frees or overwrites a blob once a layer has read it, so each reader needs a blob of its own."""
     readers, result = _readers(layers, outputs), []
     for layer in layers:

@@ -39,16 +39,16 @@ def arithmetic(layer: Layer) -> int:
     if layer.type == "Gemm":
         return count * cast(int, layer.params["constantK"])
     if layer.type == "MatMul":
-        return count * (sizes.example(shapes[0][-1]) or 1)
+        return count * sizes.typical(shapes[0][-1])
     if layer.type == "SDPA":
-        return (count + _elements(layer.inputs[0])) * (sizes.example(shapes[1][-2]) or 1)
+        return (count + _elements(layer.inputs[0])) * sizes.typical(shapes[1][-2])
     width = layer.params.get("num_output")
     weights = sum(weight.tensor.size for weight in layer.weights if weight.tagged)
     return count * weights // width if weights and isinstance(width, int) else count
 
 
 def _elements(blob: Blob) -> int:
-    return math.prod(sizes.example(size) or 1 for size in blob.shape)
+    return math.prod(map(sizes.typical, blob.shape))
 
 
 def needing_fp32(t: Ncnn, layers: Sequence[Layer], overflowing: Collection[Layer]) -> set[Layer]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from netferry.ir import Graph, Shape, Size, facts, sizes, wording
+from netferry.ir.graph import substituted
 from netferry.writers import Port
+from netferry.writers.ncnn.late_sizes import Stage
 from netferry.writers.ncnn.net import Blob
 
 _TEMPLATE = '''"""Run this model with ncnn. `run(*inputs)` takes and gives arrays in the source's shapes and dtypes."""
@@ -96,6 +98,29 @@ _WATCH = """def _watch(extractor, name, layer):
 
 
 """
+_LATE = '''class EmptyTensor(ValueError):
+    """A size that the model computed from the inputs' values is 0."""
+
+
+def _read_size(extractor, name, maker):
+    size = _fetch(extractor, name, (), "float32")
+    if not abs(size) < EXACT:
+        raise OverflowError(f"{maker} needs a size that is not a number below {EXACT}")
+    return int(size)
+
+
+def _not_empty(length, maker):
+    if length < 1:
+        found = f"{maker} leaves a tensor of size {length} on these inputs"
+        raise EmptyTensor(f"{found}, and ncnn cannot hold an empty tensor")
+
+
+def _feed_ones(extractor, name, shape):
+    """No layer can make a shape of a value, so the net takes a size back as the length of an input."""
+    _feed(extractor, name, np.ones(shape, np.float32), shape, shape)
+
+
+'''
 _COMPLEX = '''def _pairs(array):
     """The files hold a complex number as its real and its imaginary part, along a last axis."""
     return np.stack([array.real, array.imag], -1)
@@ -134,7 +159,7 @@ def draw(distribution, shape):
 
 
 '''
-_RESERVED = "inputs noise extractor np ncnn min max len load run PARAM BIN EXACT Path"
+_RESERVED = "inputs noise extractor np ncnn min max len load run PARAM BIN EXACT Path EmptyTensor"
 
 
 class Calling(NamedTuple):
@@ -150,17 +175,22 @@ class Calling(NamedTuple):
     watched: Mapping[str, str]
     # The inputs that take random numbers, each with its distribution.
     draws: Mapping[Blob, str]
+    # Those two in their order, among the sizes that are read and fed back.
+    stages: Sequence[Stage]
+
+    @property
+    def late_sizes(self) -> dict[sizes.Symbol, str]:
+        return {stage.size.symbol: stage.size.blob for stage in self.stages if stage.size}
 
 
 def script(calling: Calling, stem: str) -> str:
     import keyword
 
-    graph, assumptions, inputs, stored, oldest, watched, draws = calling
+    graph, assumptions, inputs, stored, oldest, watched, draws, stages = calling
     # Symbols are renamed where a model's own names would clash with the script's, or with each other.
     names: dict[sizes.Symbol, Size] = {}
     taken = set(_RESERVED.split())
-    for symbol in graph.symbols():
-        name = symbol.name
+    for symbol, name in ({symbol: symbol.name for symbol in graph.symbols()} | calling.late_sizes).items():
         while name in taken or keyword.iskeyword(name):
             name += "_"
         taken.add(name)
@@ -199,11 +229,7 @@ def script(calling: Calling, stem: str) -> str:
         lines.append(
             f'    _feed(extractor, "in{index}", inputs[{index}], {text(value.shape)}, {text(stored[index])}{rows})'
         )
-    for entry, distribution in draws.items():
-        shape = text(entry.shape)
-        lines.append(f'    _feed(extractor, "{entry.name}", noise("{distribution}", {shape}), {shape}, {shape})')
-    for blob, layer in watched.items():
-        lines.append(f"    _watch(extractor, {blob!a}, {layer!a})")
+    lines += ["    " + line for stage in stages for line in _stage(stage, names)]
     lines.append("    return [")
     for index, value in enumerate(graph.outputs):
         fetch = f'_fetch(extractor, "out{index}", {text(value.shape)}, "{value.dtype}")'
@@ -214,4 +240,20 @@ def script(calling: Calling, stem: str) -> str:
     helpers = (
         _WATCH * bool(watched) + _NOISE * bool(draws) + _COMPLEX * bool(graph.complex_inputs or graph.complex_outputs)
     )
+    helpers += _LATE * bool(calling.late_sizes)
     return _TEMPLATE.format(**files, **noisy, oldest=oldest, helpers=helpers, body=body)
+
+
+def _stage(stage: Stage, names: Mapping[sizes.Symbol, Size]) -> Iterator[str]:
+    if size := stage.size:
+        yield f'{names[size.symbol]} = _read_size(extractor, "{size.blob}", {size.maker!a})'
+        yield from (f"_not_empty({sizes.substitute(length, names)}, {size.maker!a})" for length in stage.lengths)
+        for left, relation, right in stage.conditions:
+            condition = f"{sizes.substitute(left, names)} {relation} {sizes.substitute(right, names)}"
+            yield f"_require({condition}, {size.complaint(condition)!a})"
+    for entry in stage.ones:
+        yield f'_feed_ones(extractor, "{entry.name}", {substituted(entry.shape, names)})'
+    for entry, distribution in stage.draws.items():
+        shape = substituted(entry.shape, names)
+        yield f'_feed(extractor, "{entry.name}", noise("{distribution}", {shape}), {shape}, {shape})'
+    yield from (f"_watch(extractor, {blob!a}, {layer!a})" for blob, layer in stage.watched.items())

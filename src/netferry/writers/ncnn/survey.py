@@ -34,7 +34,7 @@ def survey(param: Path, ranks: Mapping[str, int]) -> Survey:
         notes.append(f"The file does not tell every blob's rank. For some, releases from {surely} on would do.")
     masks = [step.number(31) for step in steps]
     pins = Counter(next((name for name, bit in _PINS.items() if mask & bit), "") for mask in masks)
-    entries = [*ncnn.input_steps(steps), *(step for step, _ in ncnn.noise_steps(steps))]
+    entries = [*ncnn.input_steps(steps), *(step for step, _ in ncnn.filled_steps(steps))]
     return Survey(
         [_input(steps, step.outputs[0], step) for step in entries],
         [Port(blob, "float32", ()) for blob in ncnn.output_blobs(steps)],

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from netferry.errors import Decline
 from netferry.formats.ncnn_layers import AXES, LAYERS, Param, Params, named, param_ids
-from netferry.ir import Attrs, Graph, Node, Shape, Size, Sym, Tensor, Value, facts, sizes
+from netferry.ir import Attrs, Graph, Node, Origin, Shape, Size, Sym, Tensor, Value, facts, sizes
 from netferry.ops.intervals import Intervals
 from netferry.ops.jumps import can_tie, is_plain
 from netferry.writers.lowering import Lowerer, Lowering, Table
@@ -83,6 +83,9 @@ class Ncnn(Lowerer[View]):
         self.input_blobs: list[Blob] = []
         # The inputs that take random numbers, each with its distribution.
         self.draws: dict[Blob, str] = {}
+        # The sizes that come from a tensor's values, with the blob that holds each; and the inputs that give them back.
+        self.late_sizes: dict[sizes.Symbol, tuple[Blob, Origin]] = self.transactions.cache()
+        self.carriers: dict[Size, Blob] = {}
         # Inputs that arrive as int32 because Embed reads them.
         self.token_ids: dict[Value, Blob] = {}
         self.custom_types: list[str] = []
@@ -206,6 +209,8 @@ class Ncnn(Lowerer[View]):
         layer, batched = Layer(type, inputs, params, self.origin), any(blob.batched for blob in inputs)
         for shape in shapes:
             check_storable(shape)
+            if any(x.example is None and x not in self.late_sizes for x in sizes.symbols_in(shape)):
+                raise Decline("its size depends on the values in a tensor, which ncnn cannot express")
             layer.outputs.append(Blob(shape, layer, batched))
         if not all(is_writable(value) for value in layer.params.values() if isinstance(value, float)):
             raise Decline("a param file cannot hold infinity or NaN")
@@ -395,7 +400,13 @@ class Ncnn(Lowerer[View]):
         return result
 
     def expressions(self, operand: Blob) -> Expressions:
-        return Expressions(operand, self.input_blobs)
+        return Expressions(operand, self.input_blobs, self.carrier)
+
+    def carrier(self, length: Size) -> Blob:
+        """An input that the caller fills with this many ones, once the net has told it the sizes in `length`."""
+        if length not in self.carriers:
+            self.carriers[length] = self.layer("Input", [], (length,))
+        return self.carriers[length]
 
     def held(self, view: View, dtype: DTypeLike = np.float32) -> Value:
         """A value for what layers have computed, so that ops can be built on it."""
@@ -437,9 +448,8 @@ def _direct_order(view: View, target: Shape | None) -> list[int] | None:
 def check_storable(shape: Sequence[Size]) -> None:
     count = 1
     for size in shape:
-        example = sizes.example(size)
-        if example is None:
-            raise Decline("its size depends on the values in a tensor, which ncnn cannot express")
+        if (example := sizes.example(size)) is None:
+            continue  # The caller checks a late size.
         if size != 1 and not facts.require(size, ">=", 1):
             raise Decline("ncnn cannot hold an empty tensor")
         count *= example

@@ -13,6 +13,7 @@ from netferry.ops.indexing import wrapped
 from netferry.readers.aten.importers.arithmetic import binary
 from netferry.readers.aten.operands import BOOL, LONG, Indices, at_least
 from netferry.readers.aten.table import imports
+from netferry.readers.common import selections
 from netferry.readers.common.operands import one_size
 
 
@@ -83,10 +84,15 @@ def _is_mask(index: Value) -> bool:
 
 
 def true_places(b: Builder, mask: Value) -> Value:
-    """Found once for each mask, so that all which it selects is known to be equally long."""
-    mask = b.cast(at_least(b, mask, 1), BOOL)
-    earlier = (node.output for node in mask.users if node.op.name == "nonzero" and node.graph is b.graph)
-    return next(earlier, None) or b.nonzero(mask)
+    return selections.true_places(b, at_least(b, mask, 1))
+
+
+def _lone_mask(x: Value, indices: Indices) -> tuple[Value, list[int]] | None:
+    """The only index, if it is a mask; and the order of axes that puts those which it covers first."""
+    (axis, mask), *others = [(axis, index) for axis, index in enumerate(indices) if index is not None]
+    if others or not _is_mask(mask) or not 0 < mask.rank <= x.rank - axis:
+        return None
+    return mask, [*range(axis, axis + mask.rank), *range(axis), *range(axis + mask.rank, x.rank)]
 
 
 class _Selection:
@@ -124,6 +130,9 @@ class _Selection:
 def indexed(b: Builder, self: Value, indices: Indices) -> Value:
     if all(index is None for index in indices):
         return self
+    if lone := _lone_mask(self, indices):
+        mask, order = lone
+        return b.move(b.gather_nd(b.transpose(self, order), true_places(b, mask)), 0, order[0])
     selection = _Selection(b, self, indices)
     return b.take(*selection.merged(b), selection.axis)
 
@@ -147,6 +156,12 @@ def index_put(b: Builder, self: Value, indices: Indices, values: Value, accumula
     values = b.cast(values, self.dtype)
     if (result := _put_by_mask(b, self, indices, values, accumulate)) is not None:
         return b.reshape(result, self.shape)
+    if lone := _lone_mask(self, indices):
+        (mask, order), places = lone, true_places(b, lone[0])
+        shape = (*self.shape[: order[0]], places.shape[0], *self.shape[order[0] + mask.rank :])
+        rows = b.move(b.reshape(b.expand(values, shape), shape), order[0], 0)
+        y = b.scatter_nd(b.transpose(self, order), places, rows, "add" if accumulate else "replace")
+        return b.transpose(y, np.argsort(order).tolist())
     selection = _Selection(b, self, indices)
     (x, flat), axis = selection.merged(b), selection.axis
     shape = x.shape[:axis] + flat.shape + x.shape[axis + 1 :]

@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from netferry.errors import InputError
-from netferry.ir import Size, Value, facts, sizes
+from netferry.ir import Value, sizes
 from netferry.ops import Builder, known
 from netferry.ops.indexing import wrapped
 from netferry.readers.common.checks import expect_rank, padded
 from netferry.readers.common.operands import number, one_int
+from netferry.readers.common.selections import true_places
+from netferry.readers.onnx import grids
 from netferry.readers.onnx.importers.control import decided
 from netferry.readers.onnx.live import INDEX
 from netferry.readers.onnx.table import Call, imports
 
 _COMBINE = {"none": "replace", "add": "add", "mul": "mul", "max": "max", "min": "min"}
-
-
-def _as_slice(indices: Value, size: Size) -> tuple[int, int, int] | None:
-    """(start, stop, step), if the indices are constant and rise evenly: exporters spell slices that way."""
-    if indices.const is None or not indices.const.size:
-        return None
-    places = indices.const.array().reshape(-1).astype(INDEX)
-    start, step = int(places[0]), int(places[1] - places[0]) if len(places) > 1 else 1
-    even = start >= 0 and step > 0 and (np.diff(places) == step).all()
-    return (start, int(places[-1]) + 1, step) if even and facts.holds(int(places[-1]), "<", size) else None
 
 
 def _flag(index: Value) -> bool | None:
@@ -45,8 +35,8 @@ def _gather(b: Builder, n: Call, x: Value, indices: Value) -> Value:
     items = known(indices) if sizes.product(indices.shape) == 1 else None
     if items is not None and sizes.example(items.item()) is not None:
         return b.unsqueeze(b.select(x, axis, items.item()), *range(axis, axis + indices.rank))
-    if span := _as_slice(indices, x.shape[axis]):
-        return b.unflatten(b.slice(x, axis, *span), axis, indices.shape)
+    if span := grids.constant_span(indices, x.shape[axis]):
+        return b.unflatten(b.slice(x, axis, span.start, span.stop, span.step), axis, indices.shape)
     return b.take(x, indices, axis)
 
 
@@ -75,8 +65,10 @@ def _scatter_nd(b: Builder, n: Call, x: Value, indices: Value, updates: Value) -
     if indices.shape[-1] == 0:
         rows = b.scatter_nd(b.unsqueeze(x, 0), b.full((*indices.shape[:-1], 1), 0, INDEX), updates, combine)
         return b.squeeze(rows, 0)
-    if combine == "replace" and x.rank and indices.shape[-1] == 1 and (span := _as_slice(indices, x.shape[0])):
-        return b.slice_update(x, b.reshape(updates, (sizes.product(indices.shape), *x.shape[1:])), 0, *span)
+    if combine == "replace" and x.rank:
+        span = grids.constant_span(indices, x.shape[0]) if indices.shape[-1] == 1 else None
+        if spans := [span] if span else grids.spans_of(indices, x.shape):
+            return grids.with_block(b, x, spans, updates)
     return b.scatter_nd(x, indices, updates, combine)
 
 
@@ -97,12 +89,12 @@ def _nonzero(b: Builder, n: Call, x: Value) -> Value:
         filled = node.inputs[0]
     if x.rank == 1 and filled.scalar() == 1:  # how opsets without Range spell it
         return b.unsqueeze(b.iota(x.shape[0]), 0)
-    return b.swap(b.nonzero(b.cast(x, bool)))
+    return b.swap(true_places(b, x))
 
 
 @imports("Compress")
 def _compress(b: Builder, n: Call, x: Value, condition: Value) -> Value:
-    places, axis = b.flatten(b.nonzero(condition)), n.optional("axis", int)
+    places, axis = b.flatten(true_places(b, condition)), n.optional("axis", int)
     return b.take(b.flatten(x), places) if axis is None else b.take(x, places, axis)
 
 

@@ -30,7 +30,7 @@ imports("masked_select")(selections.masked_select)
 _SIMPLE: Lambdas = {
     "index_sample": lambda b, x, index: b.gather_elements(x, index, 1),
     "index_select": lambda b, x, index, *, axis=0: b.take(x, b.flatten(index), axis),
-    "nonzero": lambda b, condition: b.nonzero(b.cast(condition, bool)),
+    "nonzero": lambda b, condition: selections.true_places(b, condition),
     "scatter_nd_add": lambda b, x, index, updates: b.scatter_nd(x, index, updates, "add"),
     "take_along_axis": lambda b, x, indices, *, axis: b.gather_elements(x, indices, axis),
 }
@@ -194,7 +194,8 @@ def index_put(b: Context, x: Value, indices: Values, value: Value, *, accumulate
         return b.where(b.align(indices[0], 0, x.rank), b.add(x, fill) if accumulate else fill, x)
     columns: list[Value] = []
     for index in indices:
-        columns += b.unstack(b.nonzero(index), 1) if index.dtype.kind == "b" else [b.cast(index, np.int64)]
+        is_mask = index.dtype.kind == "b"
+        columns += b.unstack(selections.true_places(b, index), 1) if is_mask else [b.cast(index, np.int64)]
     places = b.stack(b.broadcast_all(*columns), -1)
     updates = _spread(b, value, places.shape[:-1] + x.shape[len(columns) :])
     return b.scatter_nd(x, places, updates, "add" if accumulate else "replace")

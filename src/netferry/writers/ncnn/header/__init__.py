@@ -8,7 +8,7 @@ from importlib import resources
 from string import Template
 
 from netferry.formats.pictures import PictureInput
-from netferry.ir import Graph, Shape, Value, sizes, wording
+from netferry.ir import Graph, Shape, Value, facts, sizes, wording
 from netferry.writers.ncnn.header.spelling import element_type, expression, identifiers
 from netferry.writers.ncnn.header.state import initialiser
 from netferry.writers.ncnn.script import Calling
@@ -49,6 +49,7 @@ def header(calling: Calling, stem: str, pictures: Sequence[PictureInput]) -> str
         "pixels": _filled("pixels.h.in", preparations="\n".join(map(_preparation, pictures))) if pictures else "",
         **{part: text * bool(calling.draws) for part, text in (_NOISE | {"noise": _filled("noise.h.in")}).items()},
         "opening": _opening(graph, members, ", ".join(parameters)),
+        "late": _filled("late.h.in") * bool(calling.late_sizes),
         "body": "\n".join(" " * 8 + line for line in _steps(calling)),
     }
     edition = f"v{zlib.crc32(_filled('model.h.in', **parts, edition='', guard='').encode()):08x}"
@@ -92,12 +93,16 @@ def _preparation(how: PictureInput) -> str:
 
 
 def _steps(calling: Calling) -> Iterator[str]:
-    graph, symbols = calling.graph, calling.graph.symbols()
+    graph = calling.graph
+    symbols = {symbol: symbol.name for symbol in graph.symbols()} | calling.late_sizes
     taken = [f"{side}{index}" for side in ("in", "out") for index in range(len(graph.inputs) + len(graph.outputs))]
-    names = dict(zip(symbols, identifiers(map(str, symbols), "n", taken)))
+    names = dict(zip(symbols, identifiers(symbols.values(), "n", taken)))
 
     def text(shape: Shape) -> str:
         return "{" + ", ".join(expression(size, names) for size in shape) + "}"
+
+    def spelled(fact: facts.Assumption) -> str:
+        return f"{expression(fact.left, names)} {fact.relation} {expression(fact.right, names)}"
 
     def step(function: str, *arguments: str) -> str:
         return f"if (Error error = detail::{function}({', '.join(arguments)})) return error;"
@@ -109,16 +114,24 @@ def _steps(calling: Calling) -> Iterator[str]:
             if (own := sizes.as_symbol(size)) in unread:
                 yield f"const int64_t {unread.pop(own)} = in{index}.shape[{axis}];"
     for fact, complaint in wording.complaints(calling.assumptions).items():
-        condition = f"{expression(fact.left, names)} {fact.relation} {expression(fact.right, names)}"
-        yield step("require", condition, cpp_string(complaint))
+        yield step("require", spelled(fact), cpp_string(complaint))
     yield "ncnn::Extractor extractor = net_.create_extractor();"
     for index, (value, port, stored) in enumerate(zip(graph.inputs, calling.inputs, calling.stored)):
         shapes = [text(value.shape), text(stored), *([] if port.rows is None else [str(port.rows)])]
         yield step("feed", "extractor", f'"in{index}"', cpp_string(value.name), f"in{index}", *shapes)
-    for entry, distribution in calling.draws.items():
-        normal = str(distribution == "normal").lower()
-        yield step("draw", "extractor", f'"{entry.name}"', normal, text(entry.shape), "seed_", "drawn_")
-    for blob, layer in calling.watched.items():
-        yield step("watch", "extractor", cpp_string(blob), cpp_string(layer))
+    for stage in calling.stages:
+        if late := stage.size:
+            yield f"int64_t {names[late.symbol]} = 0;"
+            yield step("read_size", "extractor", f'"{late.blob}"', cpp_string(late.maker), names[late.symbol])
+            yield from (step("not_empty", expression(n, names), cpp_string(late.maker)) for n in stage.lengths)
+            for condition in map(spelled, stage.conditions):
+                yield step("require", condition, cpp_string(late.complaint(condition)))
+        for entry in stage.ones:
+            yield step("feed_ones", "extractor", f'"{entry.name}"', text(entry.shape))
+        for entry, distribution in stage.draws.items():
+            normal = str(distribution == "normal").lower()
+            yield step("draw", "extractor", f'"{entry.name}"', normal, text(entry.shape), "seed_", "drawn_")
+        for blob, layer in stage.watched.items():
+            yield step("watch", "extractor", cpp_string(blob), cpp_string(layer))
     for index, (name, value) in enumerate(zip(graph.output_names, graph.outputs)):
         yield step("fetch", "extractor", f'"out{index}"', cpp_string(name), text(value.shape), f"out{index}")
