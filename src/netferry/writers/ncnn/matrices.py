@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from netferry.errors import Decline
 from netferry.formats.ncnn_layers import GemmBias, Param, Params
-from netferry.ir import Attrs, Size, Value, sizes
+from netferry.ir import Attrs, Node, Quantized, Size, Tensor, Value, facts, sizes
 from netferry.ops.linear import attention_bias
 from netferry.writers.lowering import Way
 from netferry.writers.ncnn import int8, views
@@ -29,25 +29,15 @@ _SOME_ROWS = 36
 def linear(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | Value:
     if w.const and bias and not bias.const:
         return t.add(t.linear(x, w), bias)
-    features, matrix = (x.rank - 1,), t.weight(w)
-    (width, depth), rows = matrix.shape, sizes.product(t.node.output.shape[:-1])
+    x, matrix = _with_features_as_stored(t, x, t.weight(w))
+    features, rows = (x.rank - 1,), sizes.product(t.node.output.shape[:-1])
     biases = [t.weight(bias)] if bias else []
     layout = None if x.const else views.current_layout(t.view(x))
     groups = layout.groups[layout.batched :] if layout else ()
 
     def plain(layout: Layout, type: str, **params: Param) -> View:
-        params.update(num_output=width, bias_term=bool(bias), weight_data_size=matrix.size)
+        params.update(num_output=matrix.shape[0], bias_term=bool(bias), weight_data_size=matrix.size)
         return t.layer_in(layout, type, x, [Weight(matrix, True), *map(Weight, biases)], **params)
-
-    def gemm(weights_first: bool) -> View:
-        params = Params(transB=True, constantB=True, constantN=width, constant_broadcast_type_C=GemmBias.N)
-        layout = gemm_layout(t, x, params)
-        if weights_first:
-            by_rows = "transA" not in params
-            params = Params(constantA=True, constantM=width, constant_broadcast_type_C=GemmBias.M)
-            params.update(transB=by_rows, output_transpose=by_rows)
-        params.update({} if bias else {"constant_broadcast_type_C": GemmBias.NONE}, constantC=True, constantK=depth)
-        return t.layer_in(layout, "Gemm", x, [Weight(tensor, True) for tensor in (matrix, *biases)], **params)
 
     small, count = matrix.size <= _SMALL_MATRIX, rows if isinstance(rows, int) else math.inf
     if rows == 1:
@@ -64,9 +54,51 @@ def linear(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | 
             lambda: plain(_matrix_layout(t, x), "InnerProduct"),
             0 if small and count <= _FEW_ROWS else 3,
         ),
-        Way("Gemm", lambda: gemm(False), 1 + fewer_blocks),
-        Way("Gemm with the weights first", lambda: gemm(True), 2 - fewer_blocks),
+        Way("Gemm", lambda: _gemm(t, x, matrix, biases, False), 1 + fewer_blocks),
+        Way("Gemm with the weights first", lambda: _gemm(t, x, matrix, biases, True), 2 - fewer_blocks),
     )
+
+
+def _with_features_as_stored(t: Ncnn, x: Value, matrix: Tensor) -> tuple[Value, Tensor]:
+    """Features that were flattened after a transpose stay as they lie, and the weights are permuted instead."""
+    split = None if x.const or isinstance(matrix, Quantized) else t.view(x).split_by_axes()
+    if split is None or (run := split[1][-1]) == sorted(run):
+        return x, matrix
+    pieces, order = [split[0][factor] for factor in run], views.inverted(run)
+    if not sizes.is_static(pieces):
+        return x, matrix
+    parted = t.view(x).reshaped((sizes.product(x.shape[:-1]), *pieces))
+    perm = [0, *(1 + axis for axis in order)]
+    permuted = matrix.reshape((matrix.shape[0], *facts.fixed_shape(pieces))).transpose(perm)
+    return t.held(t.transposed(parted, perm).reshaped(x.shape)), permuted
+
+
+def _gemm(t: Ncnn, x: Value, matrix: Tensor, biases: list[Tensor], weights_first: bool) -> View:
+    """It reads and writes either way round, so the result lies as the operand does, or as its readers will want it."""
+    params, shape = Params(), t.node.output.shape
+    given = gemm_layout(t, x, params)
+    by_rows, width = not params, matrix.shape[0]
+    turned = by_rows and _is_wanted_features_first(t.node.output)
+    result, gives_rows = Layout((given.groups[1], (), given.groups[0])) if turned else given, by_rows and not turned
+    if weights_first:
+        params = Params(constantA=True, constantM=width, transB=by_rows, output_transpose=gives_rows)
+    else:
+        params = Params(constantB=True, constantN=width, transB=True, transA=not by_rows)
+        params.update(output_transpose=not gives_rows)
+    params = {name: value for name, value in (params | {"output_N1M": turned}).items() if value}
+    kind = GemmBias.NONE if not biases else GemmBias.M if weights_first else GemmBias.N
+    params.update(constantC=True, constantK=matrix.size // width, constant_broadcast_type_C=kind)
+    weights = [Weight(tensor, True) for tensor in (matrix, *biases)]
+    return result.view(t.layer("Gemm", [t.fetch(x, given)], result.stored_shape(shape), weights, **params), shape)
+
+
+def _is_wanted_features_first(y: Value) -> bool:
+    """As between a channels-last block and a convolution."""
+
+    def brings_them_out(node: Node) -> bool:
+        return node.op.name == "transpose" and [i for i in node.attrs.perm if y.shape[i] != 1][:1] == [y.rank - 1]
+
+    return bool(y.users) and all(map(brings_them_out, y.users))
 
 
 def _blocks(rows: float, lengths: Sequence[int]) -> float:
@@ -81,6 +113,10 @@ def gemm_layout(t: Ncnn, x: Value, params: Params, may_transpose: bool = True) -
     if may_transpose and layout and len(groups) == 2 and groups[0] == (x.rank - 1,):
         params.update(transA=True, output_transpose=True)
         return layout
+    order = None if x.const or t.view(x).blob.batched else t.view(x).storage_order()
+    if may_transpose and order and len(order) > 1 and order[0] == x.rank - 1:
+        params.update(transA=True, output_transpose=True)
+        return Layout(((x.rank - 1,), tuple(order[1:])))
     return _matrix_layout(t, x)
 
 
@@ -120,19 +156,35 @@ def attention(t: Ncnn, a: Attrs, q: Value, k: Value, v: Value, mask: Value | Non
     if a.scale == 0:
         raise Decline("ncnn's SDPA takes a scale of 0 for its default")
     shape, (bias, alive) = t.node.output.shape, attention_bias(t, a, q, k, mask)
-    blobs, scale = [t.get(x, (sizes.product(x.shape[:-2]), *x.shape[-2:])) for x in (q, k, v)], a.scale
+    layout = Layout((_heads_order(t, q, k, bias), (q.rank - 2,), (q.rank - 1,)))
+    blobs, scale = [t.fetch(x, layout) for x in (q, k, v)], a.scale
     if bias is not None:
         # Up to 20260526 a mask overflows unless the layer's scale is 1, so the queries are scaled before it.
         blobs[0], scale = t.get(t.mul(t.held(View.of(blobs[0])), scale), blobs[0].shape), 1.0
-        blobs.append(mask_blob(t, bias, q, k.shape[-2]))
+        blobs.append(mask_blob(t, bias, q, k.shape[-2], layout.order(q.rank)))
     blob = t.layer("SDPA", blobs, (*blobs[0].shape[:2], shape[-1]), attn_mask=bias is not None, scale=scale)
-    view = View.of(blob, shape)
+    view = layout.view(blob, shape)
     return view if alive is None else t.mul(t.held(view, q.dtype), alive)
 
 
-def mask_blob(t: Ncnn, bias: Value, q: Value, keys: Size) -> Blob:
+def _heads_order(t: Ncnn, q: Value, k: Value, bias: Value | None) -> tuple[int, ...]:
+    """Heads that lie within the rows go before the batch, so that one swap of two blocks brings them out."""
+    leading, stored = tuple(range(q.rank - 2)), None if q.const else t.view(q).storage_order()
+    if not stored or q.rank - 2 not in stored or q.shape[-3] != k.shape[-3]:
+        return leading
+    if bias and not bias.const and sum(size != 1 for size in bias.shape[:-2]) > 1:
+        # The mask would have to move instead.
+        return leading
+    place = stored.index(q.rank - 2)
+    moved = [axis for axis in stored[place:] + stored[:place] if axis in leading]
+    return (*moved, *(axis for axis in leading if axis not in moved))
+
+
+def mask_blob(t: Ncnn, bias: Value, q: Value, keys: Size, order: Sequence[int] = ()) -> Blob:
     """The attention layers broadcast a mask over heads only, and only over all of them."""
     scores = (q.shape[-2], keys)
     if all(size == 1 for size in bias.shape[:-2]):
         return t.get(t.expand(bias, scores), scores)
-    return t.get(t.expand(bias, q.shape[:-2] + scores), (sizes.product(q.shape[:-2]), *scores))
+    order = order or range(q.rank)
+    bias, heads = t.transpose(t.align(bias, q.rank - bias.rank, q.rank), order), [q.shape[axis] for axis in order[:-2]]
+    return t.get(t.expand(bias, (*heads, *scores)), (sizes.product(heads), *scores))

@@ -28,6 +28,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     logic,
     long_sums,
     matrices,
+    matrix_rows,
     movement,
     net,
     noise,
@@ -81,6 +82,7 @@ class NcnnModel:
         self.layers = net.finished(t.layers, t.input_blobs, ends | late.blobs, arm_faults.avoiding)
         self._deciding = late.deciding(self.layers)
         int8.requantize(self.layers)
+        self.layers = matrix_rows.spare_copies(self.layers)
         if options.ways is not None:
             switches.choose_kernels(self.layers, options.ways, self.taken)
         self._draws = {blob: kind for blob, kind in t.draws.items() if blob.layer in self.layers}

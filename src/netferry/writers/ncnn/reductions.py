@@ -138,4 +138,7 @@ def rows_layout(t: Ncnn, x: Value, first: int) -> Layout:
     if layout and layout.groups[-1] == inner:
         return layout
     order = (view and view.storage_order()) or range(x.rank)
-    return Layout((tuple(axis for axis in order if axis < first), inner))
+    outer = tuple(axis for axis in order if axis < first)
+    # Channels become rows by way of (channels, 1, rest), which copies nothing.
+    through_channels = layout and len(layout.groups) > 2 and layout.groups[0] == inner and not layout.batched
+    return Layout((outer, (), inner) if through_channels else (outer, inner))

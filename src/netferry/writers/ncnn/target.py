@@ -323,11 +323,14 @@ class Ncnn(Lowerer[View]):
 
     def _permuted(self, view: View) -> Blob:
         """One Permute if possible, with a Reshape on neither side, or on only one."""
-        if order := _direct_order(view, view.shape) or _direct_order(view, None):
-            return self._permute_blob(view.blob, order)
         stored = view.storage_order() if len(view.shape) <= MOST_AXES else None
+        # Between three axes and four, a Reshape that keeps the channels copies nothing.
+        free = stored and min(view.blob.rank, len(view.shape)) > 2 and view.shape[stored[0]] == view.blob.shape[0]
+        free = free and not view.blob.batched
+        if order := _direct_order(view, view.shape) or (None if free else _direct_order(view, None)):
+            return self._permute_blob(view.blob, order)
         if stored is not None:
-            stored = [axis for axis in range(len(view.shape)) if axis not in stored] + stored
+            stored[bool(free) : bool(free)] = [axis for axis in range(len(view.shape)) if axis not in stored]
             blob = self.reshape_blob(view.blob, tuple(view.shape[axis] for axis in stored))
             return self._permute_blob(blob, views.inverted(stored))
         if len(view.perm) <= MOST_AXES:
@@ -438,7 +441,9 @@ def _direct_order(view: View, target: Shape | None) -> list[int] | None:
         return None
     units = [axis for axis in range(len(blob.shape)) if axis not in moved]
     if target is None:
-        return moved[: blob.batched] + units + moved[blob.batched :]
+        # An axis that will be the outermost stays so, which keeps its packs.
+        kept = blob.batched or (bool(moved) and blob.shape[moved[0]] == view.shape[0])
+        return moved[:kept] + units + moved[kept:]
     if len(target) != len(blob.shape) or [size for size in target if size != 1] != [blob.shape[axis] for axis in moved]:
         return None
     order = [units.pop(0) if size == 1 else moved.pop(0) for size in target]

@@ -143,6 +143,10 @@ def current_layout(view: View) -> Layout | None:
     return Layout(tuple(map(tuple, groups)), view.blob.batched)
 
 
+def _is_in_order(groups: Sequence[tuple[int, ...]]) -> bool:
+    return (axes := [axis for group in groups for axis in group]) == sorted(axes)
+
+
 def choose_layout(
     view: View | None, roles: Sequence[Hashable], batch_role: Sequence[Hashable] = ("",)
 ) -> Layout | None:
@@ -160,7 +164,9 @@ def choose_layout(
         if len(unstored) <= len(free) and not (layout.batched and roles[groups[0][0]] not in batch_role):
             for axis, index in zip(unstored, free):
                 groups[index] = (axis,)
-            return Layout(tuple(groups), layout.batched)
+            # An axis that grows in the wrong place would take a Permute of the larger result.
+            if not unstored or layout.batched or not _is_in_order(layout.groups) or _is_in_order(groups):
+                return Layout(tuple(groups), layout.batched)
     order = (None if view is None else view.storage_order()) or []
     for axis in wanted:
         if axis not in order:
