@@ -9,6 +9,7 @@ from netferry.ir import Attrs, Size, Type, Value, facts, sizes
 from netferry.ops.attributes import Axis, Choice, Dim, expect
 from netferry.ops.builder import Builder
 from netferry.ops.declaration import Op, expect_dtypes, expect_shape, register
+from netferry.ops.intervals import Intervals
 from netferry.ops.reduction import INDEX, highest, lowest
 
 # A scatter composed from comparisons holds (rows x updates) elements at once.
@@ -20,6 +21,8 @@ _UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.max
 def wrapped(b: Builder, indices: Value, size: Size) -> Value:
     """The indices as int64, counted from the front."""
     indices = b.cast(indices, INDEX)
+    if Intervals()[indices].low >= 0:
+        return indices
     return b.add(indices, b.mul(b.cast(b.lt(indices, 0), INDEX), size))
 
 

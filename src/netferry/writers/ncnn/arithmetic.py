@@ -13,7 +13,7 @@ from netferry.ops.declaration import broadcast
 from netferry.writers.lowering import NoShortcut
 from netferry.writers.ncnn import views
 from netferry.writers.ncnn.net import Blob, Weight
-from netferry.writers.ncnn.ranges import Range
+from netferry.writers.ncnn.ranges import Range, is_never_negative, is_positive
 from netferry.writers.ncnn.target import LARGEST, Ncnn, check_exact, is_writable, lowers
 from netferry.writers.ncnn.views import View
 
@@ -148,6 +148,9 @@ def power(t: Ncnn, a: Attrs, x: Value, y: Value) -> View | Value:
     if x.const is not None and x.dtype.kind == "f" and (x.const.array() > 0).all():
         return t.exp(t.mul(y, t.log(x)))
     base, power = t.as_float(x), t.as_float(y)
+    if x.dtype.kind == "f" and t.ranges[x] == t.ranges[y] == Range.FINITE and is_never_negative(x):
+        logarithm = t.log(base) if is_positive(x) else t.maximum(t.log(base), -1e30)
+        return t.cast(t.exp(t.mul(power, logarithm)), x.dtype)
     # log(0) is kept finite, so that 0 ** 0 is 1.
     result = t.exp(t.mul(power, t.maximum(t.log(t.abs(base)), -1e30)))
     negative = t.as_float(t.lt(base, 0))

@@ -284,6 +284,38 @@ def take_by_slicing(t: Ncnn, a: Attrs, x: Value, indices: Value) -> Value:
 
 
 @lowers("take")
+def take_a_run(t: Ncnn, a: Attrs, x: Value, indices: Value) -> Value:
+    """As transformers look up their positions, or the one token type."""
+    size, shape, (low, high) = x.shape[a.axis], t.node.output.shape, t.intervals[indices]
+    if low == high and low >= 0 and facts.holds(int(low), "<", size):
+        row = t.narrow(x, a.axis, int(low), 1)
+        return t.expand(t.reshape(row, (*x.shape[: a.axis], *(1,) * indices.rank, *x.shape[a.axis + 1 :])), shape)
+    start, count = _first_of_run(indices), sizes.product(indices.shape)
+    if start is None or start < 0 or not facts.holds(start + count, "<=", size):
+        raise NoShortcut("the indices are not known to count up within the axis")
+    return t.reshape(t.narrow(x, a.axis, start, count), shape)
+
+
+def _first_of_run(indices: Value) -> int | None:
+    """The first of indices that count up by 1, if the graph shows that they do."""
+    indices = token_source(indices)
+    if indices.const is not None:
+        places = indices.const.array().reshape(-1)
+        return int(places[0]) if places.size and (np.diff(places) == 1).all() else None
+    if indices.made_by("iota") and indices.dtype.itemsize > 2:
+        return 0
+    if (node := indices.made_by("add")) and indices.dtype.itemsize > 2:
+        offset, rest = node.inputs[1].scalar(), node.inputs[0]
+    elif (node := indices.made_by("slice")) and node.attrs.step == 1:
+        rest = node.inputs[0]
+        offset = node.attrs.start if sizes.product(rest.shape) == rest.shape[node.attrs.axis] else None
+    else:
+        return None
+    first = _first_of_run(rest) if isinstance(offset, int) else None
+    return None if first is None else first + offset
+
+
+@lowers("take")
 def take_by_sampling(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
     """Nearest GridSample copies the elements, infinities and NaN included, at a cost that is linear in the result."""
     size, count, shape = x.shape[a.axis], sizes.product(indices.shape), t.node.output.shape
@@ -294,7 +326,7 @@ def take_by_sampling(t: Ncnn, a: Attrs, x: Value, indices: Value) -> View:
     cut = dynamic[-1] if len(dynamic) > 1 and t.release < EXPRESSIONS else 0
     plane = (sizes.product(indices.shape[:cut]), sizes.product(indices.shape[cut:]))
     places = t.reshape(t.as_float(indices), (1, *plane))
-    if indices.dtype.kind == "i":
+    if t.intervals[indices].low < 0:
         places = t.add(places, t.mul(t.as_float(t.lt(places, 0)), size))
     columns = t.sub(t.mul(t.add(places, 0.5), t.div(2, t.const(size, np.float32))), 1)
     # The row coordinate does not matter, since the image is one row high and the border repeats.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 
 import numpy as np
 
@@ -19,9 +20,15 @@ class Range(enum.IntEnum):
 _PARTIAL = {"sqrt", "rsqrt", "log", "log2", "log10", "log1p", "asin", "acos", "acosh", "atanh", "fmod", "mod", "pow"}
 _PARTIAL |= {"div", "floor_div", "trunc_div"}
 _KEEPS_INFINITY = {"cast", "maximum", "minimum", "neg", "abs", "relu", "clip", "reduce_max", "reduce_min"}
-_NEVER_NEGATIVE = {"abs", "relu", "exp", "sigmoid", "hardsigmoid", "softplus", "softmax", "iota"}
+_NEVER_NEGATIVE = {"abs", "relu", "exp", "sigmoid", "hardsigmoid", "softplus", "softmax", "iota", "argmax", "argmin"}
 _KEEPS_SIGN = {"add", "mul", "div", "maximum", "minimum", "sqrt", "cast", "reshape", "transpose", "expand", "slice"}
-_KEEPS_SIGN |= {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reciprocal", "rsqrt"}
+_KEEPS_SIGN |= {"reduce_sum", "reduce_mean", "reduce_max", "reduce_min", "reciprocal", "rsqrt", "cumsum"}
+_KEEPS_SIGN |= {"concat", "split", "tile", "flip", "adaptive_pool"}
+# These mix in zeros, or underflow to them. A convolution is not among them, since Winograd's subtracts.
+_SUMS_OF_PRODUCTS = {"matmul", "linear", "pool"}
+_BOUNDS = dict.fromkeys(("sigmoid", "hardsigmoid"), (0, 1)) | dict.fromkeys(("tanh", "sin", "cos"), (-1, 1))
+# A larger matrix is a trained one, and not worth reading.
+_LARGEST_FILTER_BANK = 1 << 17
 _SELECTIONS = {"where", "eq", "ne", "reduce_max", "reduce_min"}
 
 
@@ -84,7 +91,9 @@ def _is_total(node: Node) -> bool:
     name, x = node.op.name, node.inputs[0]
     if name == "pow":
         exponents = _numbers(node.inputs[1])
-        return is_positive(x) or (exponents is not None and bool(((exponents >= 0) & (exponents % 1 == 0)).all()))
+        if exponents is None or not (exponents >= 0).all():
+            return is_positive(x)
+        return is_never_negative(x) or bool((exponents % 1 == 0).all())
     if len(node.inputs) == 2:
         return is_nonzero(node.inputs[1])
     return _sign(x) >= 0 if name in ("sqrt", "log1p") else name in ("rsqrt", "log", "log2", "log10") and is_positive(x)
@@ -107,6 +116,34 @@ def _numbers(value: Value) -> np.ndarray | None:
     return None if value.const is None else value.const.array()
 
 
+def _least_beside_a_constant(node: Node) -> float:
+    """A lower bound of a sum or difference of constants and bounded functions, such as `elu(x) + 1`."""
+
+    def ends(x: Value) -> tuple[float, float]:
+        if (number := x.scalar()) is not None:
+            return number, number
+        if elu := x.made_by("elu", "celu"):
+            return (-elu.attrs.alpha, math.inf) if elu.attrs.alpha > 0 else (-math.inf, math.inf)
+        if clip := x.made_by("clip"):
+            return min(clip.attrs.min, clip.attrs.max), clip.attrs.max
+        return _BOUNDS.get(x.producer.op.name if x.producer else "", (-math.inf, math.inf))
+
+    (least, _), (low, high) = map(ends, node.inputs)
+    # The runtime has these numbers in float32.
+    with np.errstate(all="ignore"):
+        return float(np.float32(least) + np.float32(low if node.op.name == "add" else -high))
+
+
+def _holds_a_one(total: Node) -> bool:
+    """As a softmax's sum of `exp(x - max(x))` does."""
+    exp = total.inputs[0].made_by("exp")
+    shifted = exp and exp.inputs[0].made_by("sub")
+    peak = shifted and shifted.inputs[1].made_by("reduce_max")
+    if not shifted or not peak or peak.inputs[0] is not shifted.inputs[0]:
+        return False
+    return peak.output.rank == shifted.output.rank and set(peak.attrs.axes) <= set(total.attrs.axes)
+
+
 def _sign(value: Value, depth: int = 8) -> int:
     """1 if provably positive, 0 if provably not negative, else -1."""
     if value.const is not None:
@@ -125,6 +162,21 @@ def _sign(value: Value, depth: int = 8) -> int:
         return 0
     if name == "clip":
         return int(np.sign(min(node.attrs.min, node.attrs.max)))
+    if name in ("add", "sub") and value.dtype.kind == "f" and (least := _least_beside_a_constant(node)) >= 0:
+        return int(least > 0)
+    if name == "reduce_sum" and _holds_a_one(node):
+        return 1
+    if name == "pow" and _sign(node.inputs[0], depth - 1) >= 0:
+        # A root comes no nearer to 0 than its operand or 1.
+        return _sign(node.inputs[0], depth - 1) if 0 < (node.inputs[1].scalar() or 0) <= 1 else 0
+    if name == "take":
+        return _sign(node.inputs[0], depth - 1) if node.inputs[0].const is None else -1
+    if name in _SUMS_OF_PRODUCTS:
+        operands = [x for x in node.inputs if x is not None]
+        small = all(x.const is None or x.const.size <= _LARGEST_FILTER_BANK for x in operands)
+        if not small or any(_sign(x, depth - 1) < 0 for x in operands):
+            return -1
+        return _sign(operands[2], depth - 1) if operands[2:] else 0
     if name not in _KEEPS_SIGN or (name == "cast" and value.dtype.kind != "f"):
         return -1
     signs = [_sign(x, depth - 1) for x in node.inputs]
