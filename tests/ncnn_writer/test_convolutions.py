@@ -1,11 +1,14 @@
 """The layers and kernels that convolutions get, and that every other way gives the same numbers."""
 
+import numpy as np
 import pytest
 
 from netferry.formats.ncnn_layers import Feature
-from netferry.ir import sizes
+from netferry.ir import Origin, sizes
+from netferry.writers import Plan
 from tests.ncnn_writer.test_writer import check, graph_of, layer_types, weights
 from tests.support.runtime import assert_close, lowered, run_ncnn, run_reference
+from tools.cases import convolution_cases, layer_cases
 
 DIRECT = Feature.WINOGRAD | Feature.SGEMM
 
@@ -16,7 +19,7 @@ def convolution(shape, outputs, kernel, groups=1, **window):
 
 
 def working_layers(graph):
-    return [layer for layer in lowered(graph, "ncnn").layers if layer.weights]
+    return [layer for layer in lowered(graph, "ncnn").layers if "num_output" in layer.params]
 
 
 def check_every_way(graph, *inputs):
@@ -77,7 +80,7 @@ def test_a_sequence_becomes_an_image_where_that_has_a_better_kernel(shape, outpu
 def test_kernels_are_switched_off_where_they_waste_work(shape, outputs, kernel, stride, off):
     graph = convolution(shape, outputs, [kernel] * 2, strides=stride)
     assert [layer.params.get("featmask", 0) for layer in working_layers(graph)] == [off]
-    assert "direct" in check_every_way(graph, weights(*shape))
+    check(graph, weights(*shape))
 
 
 @pytest.mark.parametrize(("groups", "written"), [(24, 24), (12, 3), (6, 3), (8, 8), (3, 3)])
@@ -85,3 +88,83 @@ def test_narrow_groups_are_joined_to_fill_a_pack(groups, written):
     graph = convolution((1, 24, 6, 9), 24, [3, 2], groups)
     assert [layer.params["group"] for layer in working_layers(graph)] == [written]
     check(graph, weights(1, 24, 6, 9))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [((3, 3, 3), 2), ((1, 3, 3), 1), ((3, 1, 1), 1)])
+def test_a_volume_is_convolved_as_images(kernel, stride):
+    graph = convolution((1, 8, 5, 6, 7), 16, kernel, strides=stride)
+    assert [layer.type for layer in working_layers(graph)] == ["Convolution"]
+    assert "3-D layer" in check_every_way(graph, weights(1, 8, 5, 6, 7))
+
+
+def normalised(mean, spread):
+    def build(b, x):
+        x = b.div(b.sub(x, np.float32(mean).reshape(3, 1, 1)), np.float32(spread).reshape(3, 1, 1))
+        return b.conv(x, weights(8, 3, 3, 3) / 5, None, 2, (1, 0), (2, 1))
+
+    return graph_of(build, (1, 3, sizes.symbol("h", 8), sizes.symbol("w", 9)))
+
+
+def test_a_normalisation_goes_into_the_weights_and_the_border():
+    graph = normalised([124, 116, 104], [58, -57, 57.5])
+    assert layer_types(graph) == ["Input", "Padding", "Convolution"]
+    for size in ((8, 9), (1, 2), (5, 12)):
+        check(graph, 120 + 50 * weights(1, 3, *size))
+
+
+def test_a_far_shift_stays_before_the_weights():
+    assert layer_types(normalised([2000, 2010, 1990], [5, 6, 7])) == ["Input", "MemoryData", "BinaryOp", "Convolution"]
+
+
+def test_a_scale_of_zero_has_no_border_to_match():
+    def build(b, x):
+        return b.conv(b.add(b.mul(x, np.float32([1, 0, 2]).reshape(3, 1, 1)), 0.5), weights(8, 3, 3, 3), None, 1, 1, 1)
+
+    check(graph_of(build, (1, 3, 5, 6)), weights(1, 3, 5, 6))
+
+
+def bottleneck(width, inner=lambda b, x: b.sigmoid(x), also_output=False):
+    def build(b, x):
+        wide = b.relu(b.conv(x, weights(width, 3, 1, 1), weights(width)))
+        y = inner(b, b.conv(wide, weights(width, 1, 3, 3), weights(width), 1, 1, 1, groups=width))
+        return [b.conv(b.add(y, wide), weights(7, width, 1, 1)), *[wide] * also_output]
+
+    return graph_of(build, (1, 3, 5, 6))
+
+
+@pytest.mark.parametrize(
+    ("graph", "widths"),
+    [
+        (bottleneck(58), [64, 64, 7]),
+        (bottleneck(18), [20, 20, 7]),
+        (bottleneck(20), [20, 20, 7]),
+        (bottleneck(18, also_output=True), [18, 18, 7]),
+        (bottleneck(18, lambda b, x: b.softmax(x, 1)), [18, 18, 7]),
+        (bottleneck(18, lambda b, x: b.reciprocal(x)), [18, 18, 7]),
+    ],
+)
+def test_depthwise_channels_fill_packs_where_nothing_else_sees_them(graph, widths):
+    assert [layer.params["num_output"] for layer in working_layers(graph)] == widths
+    check(graph, weights(1, 3, 5, 6))
+
+
+def test_narrow_siblings_become_one_layer_unless_one_is_kept_in_fp32():
+    def build(b, x):
+        results = []
+        for name, outputs, kernel in (("box", 6, 1), ("wide", 16, 1), ("score", 3, 1), ("other", 4, 3)):
+            b.origin = Origin("conv", [(name, "Conv2d")])
+            results.append(b.conv(x, weights(outputs, 32, kernel, kernel), weights(outputs) if outputs > 3 else None))
+        return results
+
+    graph = graph_of(build, (1, 32, 5, 6))
+    assert [layer.params["num_output"] for layer in working_layers(graph)] == [9, 16, 4]
+    assert [layer.type for layer in lowered(graph, "ncnn", plan=Plan(("score",))).layers].count("Convolution") == 4
+    check(graph, weights(1, 32, 5, 6))
+
+
+@pytest.mark.parametrize("family", convolution_cases.FAMILIES)
+def test_random_cases_match(family):
+    """`python -m tools.devices` runs more of them."""
+    for seed in range(16):
+        graph, inputs = layer_cases.build(family, seed, seed % 3 == 0, convolution_cases.FAMILIES)
+        assert_close(run_ncnn(graph, inputs), run_reference(graph, inputs))

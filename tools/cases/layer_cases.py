@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 from netferry.ir import Graph, sizes
-from netferry.ops import Builder, windows
+from netferry.ops import Builder
 
 FAMILIES = {}
 WIDTHS = (1, 2, 3, 4, 5, 8, 12, 16, 20, 32)
@@ -74,9 +74,9 @@ class Draw(random.Random):
         return self.random() < 0.5
 
 
-def build(name, seed, dynamic=False):
+def build(name, seed, dynamic=False, families=FAMILIES):
     d = Draw(seed, dynamic and name not in ("rearrange", "fold"))
-    results = FAMILIES[name](d, d.b)
+    results = families[name](d, d.b)
     for y in results if isinstance(results, list) else [results]:
         d.graph.add_output(d.b.transpose(y, d.sample(range(y.rank), y.rank)) if d.random() < 0.3 else y)
     return d.graph, d.arrays
@@ -260,7 +260,7 @@ def norm(d, b):
     return b.batch_norm(x, d.weights(count), np.abs(d.weights(count)) + 0.1, *affine)
 
 
-def _window(d, rank, kernel):
+def draw_window(d, rank, kernel):
     dilations = d.ints(rank, 1, 2) if d.flag() else [1] * rank
     window = {"strides": d.ints(rank, 1, 3), "before": d.ints(rank, 0, 2), "after": d.ints(rank, 0, 2)}
     return {**window, "dilations": dilations}, max((k - 1) * n + 1 for k, n in zip(kernel, dilations))
@@ -270,7 +270,7 @@ def _window(d, rank, kernel):
 def conv(d, b):
     rank, groups = d.choice((1, 2, 2, 2, 3)), d.choice((1, 1, 2, 4, 8))
     kernel = d.choice([[1] * rank, [3] * rank, d.ints(rank, 1, 4)])
-    window, least = _window(d, rank, kernel)
+    window, least = draw_window(d, rank, kernel)
     window = d.choice([window, window, {"before": 1, "after": 1}, {}])
     inner, outer = d.choice([(1, 1), (d.choice(WIDTHS[:7]), d.choice(WIDTHS[:7]))])
     x, bias = d.input(d.image(rank, inner * groups, max(least, 3))), d.weights(outer * groups) if d.flag() else None
@@ -289,30 +289,12 @@ def conv(d, b):
 
 
 @family
-def wide_conv(d, b):
-    """With enough channels for each of ncnn's kernels, and few enough on one side for the rules that switch them."""
-    rank, groups = d.choice((1, 1, 2, 2, 3)), d.choice((1, 1, 1, 4, 8))
-    inner, outer = d.sample([d.choice((1, 2, 3, 4, 8, 24)), d.choice((20, 24, 32))], 2)
-    inner, outer = d.choice([(1, 1), (2, 2), (4, 4), (inner, outer)]) if groups > 1 else (inner, outer)
-    kernel = d.choice([[3] * rank, [3] * rank, d.ints(rank, 1, 5)])
-    window, least = _window(d, rank, kernel)
-    window = d.choice([window, {"before": 1, "after": 1}, {"before": 1, "after": 1, "strides": 2}])
-    x = d.input(d.image(rank, inner * groups, max(least, 2)))
-    if rank == 1 and d.flag():
-        before, after = windows.same_padding(x.shape[2:], kernel, [2], [1])
-        window = {"strides": 2, "before": before, "after": after}
-    weight = d.weights(outer * groups, inner, *kernel) / math.sqrt(inner * math.prod(kernel))
-    y = b.leaky_relu(b.conv(x, weight, d.weights(outer * groups), **window, groups=groups))
-    return b.pool(y, d.choice(["max", "avg"]), [3] * rank, 2, 1, 1) if d.flag() else y
-
-
-@family
 def pool(d, b):
     rank, kind = d.choice((1, 2, 2, 3)), d.choice(["max", "avg"])
     if d.random() < 0.3:
         return b.adaptive_pool(d.input(d.image(rank)), kind, d.ints(rank, 1, 5))
     kernel = d.choice([[2] * rank, [3] * rank, d.ints(rank, 1, 4)])
-    window, least = _window(d, rank, kernel)
+    window, least = draw_window(d, rank, kernel)
     window.update({side: [min(n, k // 2) for n, k in zip(window[side], kernel)] for side in ("before", "after")})
     window["strides"] = d.choice([window["strides"], 2])
     return b.pool(
@@ -330,21 +312,6 @@ def resize(d, b):
 
 
 @family
-def scaled_resize(d, b):
-    """By factors that the sizes do not repeat, from axes of one element, and with the corner as the origin."""
-    rank, mode = d.choice((1, 2, 2, 2, 3)), d.choice(["nearest", "linear", "linear", "cubic"])
-    shape = d.image(rank, least=6)
-    x = d.input([1 if axis > 1 and d.random() < 0.15 else size for axis, size in enumerate(shape)])
-    fractions = [(1, 2), (1, 2), (1, 4), (1, 3), (3, 10), (3, 4), (3, 2), (11, 10), (7, 3), (1, 1), (2, 1), (3, 1)]
-    factors = d.choice([[d.choice(fractions)] * rank, d.choices(fractions, k=rank)])
-    size = [n * p // q for n, (p, q) in zip(x.shape[2:], factors)]
-    scales = [p / q for p, q in factors] if 1 not in x.shape[2:] and d.random() < 0.8 else None
-    size = [new if old != 1 else d.randint(1, 7) for old, new in zip(x.shape[2:], size)]
-    coordinates = d.choice(["asymmetric" if mode == "nearest" else "half_pixel"] * 3 + ["half_pixel", "asymmetric"])
-    return b.resize(x, size, mode, coordinates, scales, d.choice(["floor", "floor", "half_up", "half_down"]))
-
-
-@family
 def grid_sample(d, b):
     rank = d.choice((2, 2, 3))
     shape = d.image(rank)
@@ -357,7 +324,7 @@ def grid_sample(d, b):
 @family
 def fold(d, b):
     kernel = d.ints(2, 1, 3)
-    window, least = _window(d, 2, kernel)
+    window, least = draw_window(d, 2, kernel)
     x = d.input(d.image(2, least=least))
     columns = b.unfold(x, kernel, **window)
     return [columns, b.fold(b.tanh(columns), x.shape[2:], kernel, **window)]

@@ -12,7 +12,7 @@ from netferry.ops import evaluate
 from netferry.readers.source import Source
 from netferry.verify.examples import Example, sizes_of
 from tools import random_graphs
-from tools.cases import block_cases, int8_cases, layer_cases, op_cases, strain_cases
+from tools.cases import block_cases, convolution_cases, int8_cases, layer_cases, op_cases, strain_cases
 from tools.cases.case_builder import built
 
 SUITES = ("op", "layer", "strain", "int8", "graph")
@@ -49,10 +49,11 @@ def cases(seeds: Iterable[int], draws: int) -> Iterator[tuple[str, Make]]:
     """Each layer family has `draws` cases with fixed sizes, and half as many with dynamic ones."""
     for name, build in op_cases.CASES.items():
         yield f"op.{name}", functools.partial(_built, build)
-    for family in layer_cases.FAMILIES:
+    families = layer_cases.FAMILIES | convolution_cases.FAMILIES
+    for family in families:
         for dynamic in (False, True):
             for seed in range(draws // (1 + dynamic)):
-                build = functools.partial(layer_cases.build, family, seed, dynamic)
+                build = functools.partial(layer_cases.build, family, seed, dynamic, families)
                 yield f"layer.{family}{'_dynamic' * dynamic}.{seed}", functools.partial(_built, build)
     for name, build in strain_cases.CASES.items():
         yield f"strain.{name}", functools.partial(_built, build)

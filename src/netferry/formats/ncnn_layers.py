@@ -109,7 +109,7 @@ LAYERS = {
     "MatMul": "transB=0",
     "MemoryData": _SHAPE,
     "PReLU": "num_slope=0",
-    "Padding": "top=0 bottom=1 left=2 right=3 type=4 value=5 front=7 behind=8",
+    "Padding": "top=0 bottom=1 left=2 right=3 type=4 value=5 per_channel_pad_data_size=6 front=7 behind=8",
     "Permute": "order_type=0",
     "PixelShuffle": "upscale_factor=0 mode=1",
     "RMSNorm": "affine_size=0 eps=1 affine=2",

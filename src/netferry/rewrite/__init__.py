@@ -25,7 +25,7 @@ def fuse(graph: Graph, keep_shared: bool = False) -> None:
 
     With `keep_shared`, a weight that several layers use is left alone, since each would get a copy of its own.
     """
-    from netferry.rewrite import cleanup, folding
+    from netferry.rewrite import cleanup, convolutions, folding
 
     folds = map(folding.sparing_shared_weights, folding.rules) if keep_shared else folding.rules
-    rewrite(graph, [*cleanup.rules, *folds])
+    rewrite(graph, [*cleanup.rules, *folds, *convolutions.rules])

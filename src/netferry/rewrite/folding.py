@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netferry.ir import Attrs, Node, Quantized, Value
+from netferry.ir import Attrs, Node, Quantized, Value, facts
 from netferry.ir.sizes import product
 from netferry.ops import Builder
 from netferry.ops.jumps import can_tie
@@ -21,7 +21,7 @@ _NORMS = ("batch_norm", "group_norm", "layer_norm", "rms_norm")
 _MOVES = ("reshape", "transpose")
 _LONGEST_DETOUR = 4
 # Copies of a weight with no more elements than this cost less than the layers that folding saves.
-_SMALL = 1 << 12
+SMALL_WEIGHT = 1 << 12
 
 
 def _is_constant(*values: Value | None) -> bool:
@@ -36,7 +36,7 @@ def sparing_shared_weights(rule: Rule) -> Rule:
         while node is not None and node.op.name in _MOVES:
             node = node.inputs[0].producer
         weights = [x for x in node.inputs[1:] if x and x.const] if node is not None and node.op.weighted else []
-        return None if any(x.const.size > _SMALL and len(x.uses) > 1 for x in weights) else rule.replace(b, m)
+        return None if any(x.const.size > SMALL_WEIGHT and len(x.uses) > 1 for x in weights) else rule.replace(b, m)
 
     return Rule(rule.pattern, replace, rule.name)
 
@@ -123,15 +123,37 @@ def _axis_before_reshape(move: Node, axis: int) -> int | None:
     return next((i for i, size in enumerate(before) if size == after[axis] and product(before[i + 1 :]) == inner), None)
 
 
+def _norm_as_map(node: Node) -> tuple[np.ndarray, np.ndarray]:
+    # In NumPy, since the builder's checks on these few vectors would take a fifth of a CNN's conversion.
+    mean, var, weight, bias = (x and x.const.array() for x in node.inputs[1:])
+    with np.errstate(all="ignore"):
+        factors = 1 / np.sqrt(var + var.dtype.type(node.attrs.eps)) * (1 if weight is None else weight)
+        return factors, (0 if bias is None else bias) - mean * factors
+
+
+def channel_map(b: Builder, y: Value, x: Value) -> tuple[np.ndarray, np.ndarray] | None:
+    """A finite scale and shift for each channel, if `y` is `x` or comes from it by one such step."""
+    node, ones = y.producer, np.ones(facts.fixed(x.shape[1]), x.dtype)
+    if y is x:
+        return ones, 0 * ones
+    if node is None or y.shape != x.shape or not _is_constant(*(v for v in node.inputs if v is not x)):
+        return None
+    found, others = None, [v for v in node.inputs if v is not x]
+    if node.op.name == "batch_norm" and len(others) == 4 and node.inputs[0] is x:
+        found = _norm_as_map(node)
+    elif node.op.name in ("mul", "add", "sub") and len(others) == 1 and (vector := along(b, others[0], x, 1)):
+        c, sign = vector.const.array(), -1 if node.op.name == "sub" else 1
+        found = (
+            (c, 0 * ones) if node.op.name == "mul" else (ones, sign * c) if node.inputs[0] is x else (sign * ones, c)
+        )
+    return found if found is not None and np.isfinite(found).all() else None
+
+
 @rules(p.batch_norm("x", const("mean"), const("var"), "weight?", "bias?"))
 def fold_batch_norm(b: Builder, m: Attrs) -> Value | None:
     if not _is_constant(m.weight, m.bias) or not m.x.made_by("conv", "conv_transpose", "linear", *_NORMS, *_MOVES):
         return None
-    # In NumPy, since the builder's checks on these few vectors would take a fifth of a CNN's conversion.
-    mean, var, weight, bias = (x and x.const.array() for x in (m.mean, m.var, m.weight, m.bias))
-    with np.errstate(all="ignore"):
-        factors = 1 / np.sqrt(var + var.dtype.type(m.root.attrs.eps)) * (1 if weight is None else weight)
-        scale, shift = b.const(factors), b.const((0 if bias is None else bias) - mean * factors)
+    scale, shift = map(b.const, _norm_as_map(m.root))
     if (layer := m.x.made_by("conv", "conv_transpose")) and len(m.x.uses) == 1:
         return _rescaled(b, layer, scale, shift)
     return _fold(b, m.x, b.align(scale, 1, m.x.rank), b.align(shift, 1, m.x.rank))

@@ -30,9 +30,13 @@ def _require_batch(t: Ncnn, batch: Size) -> None:
 
 @lowers("conv")
 def as_one_image(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> Value:
+    _require_batch(t, x.shape[0])
+    return over_one_image(t, a, x, w, bias, t.node.output.shape[2])
+
+
+def over_one_image(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None, height: Size) -> Value:
     """The samples lie one below the other, each padded to a whole number of strides. Rows that see two are dropped."""
-    batch, shape, stride = x.shape[0], t.node.output.shape, a.strides[0]
-    _require_batch(t, batch)
+    batch, stride = x.shape[0], a.strides[0]
     padded = x.shape[2] + a.before[0] + a.after[0]
     if a.pad_mode != "constant" or not w.const or not sizes.is_static((-padded % stride, a.before[0], a.after[0])):
         raise NoShortcut("the samples cannot be joined by fixed padding")
@@ -41,7 +45,7 @@ def as_one_image(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> V
     image = t.reshape(x, (1, x.shape[0], batch * rows * stride, *x.shape[3:]))
     reach = (w.shape[2] - 1) * a.dilations[0]
     y = t.conv(image, w, bias, **Attrs(a, before=(0, *a.before[1:]), after=(reach, *a.after[1:])))
-    return t.move(t.narrow(t.reshape(y, (shape[1], batch, rows, *shape[3:])), 2, 0, shape[2]), 1, 0)
+    return t.move(t.narrow(t.reshape(y, (y.shape[1], batch, rows, *y.shape[3:])), 2, 0, height), 1, 0)
 
 
 @lowers(*_BATCHED)

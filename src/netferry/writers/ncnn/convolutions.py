@@ -9,7 +9,7 @@ import numpy as np
 
 from netferry.errors import Decline
 from netferry.formats import ncnn_layers
-from netferry.formats.ncnn_layers import Feature, Params
+from netferry.formats.ncnn_layers import Params
 from netferry.ir import Attrs, Quantized, Value, facts
 from netferry.ops.convolution import swap_group_channels
 from netferry.writers.lowering import Way
@@ -74,13 +74,11 @@ def convolution(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> Vi
     def own_layer() -> View:
         return per_sample(t, type + suffix(x), [samples(t, x)], weights, **params)
 
-    def image(off: Feature) -> View:
-        return _as_image(t, type, x, weights, params | ({"featmask": off} if off else {}))
-
     if x.rank > 4:
         return own_layer()
     work = kernels.Work.of(a, facts.fixed_shape(w.shape), t.node.output.shape)
-    ways: list[Way[View | Value]] = [Way("2-D layer", partial(image, work.switched_off()))]
+    switches = {"featmask": off} if (off := work.switched_off()) else {}
+    ways: list[Way[View | Value]] = [Way("2-D layer", partial(_as_image, t, type, x, weights, params | switches))]
     if x.rank == 3:
         ways.append(Way("1-D layer", own_layer, 1 if work.gains_as_image() or lies_as_row(t, x) else -1))
     # The zeros between the groups would carry an infinity from one to the next, and are no quantised weight's levels.

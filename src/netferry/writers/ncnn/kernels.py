@@ -47,15 +47,13 @@ class Work(NamedTuple):
         return max(self.inputs, self.outputs) > _FEW_CHANNELS
 
     def switched_off(self) -> Feature:
-        # Both other kernels first copy the input several times over, which so few outputs do not repay.
+        # Both kernels first copy the input several times over, which so few outputs do not repay.
         few_outputs = self.outputs < PACK
         # A picture's first layer has a kernel of its own, except for AVX-512's packs. ARM takes that one by itself.
         first = self.inputs < PACK and self.outputs % PACK == 0 and self.outputs % _WIDEST_PACK != 0
-        # A 1x1 layer has only sgemm.
-        has_direct = self._takes_sgemm() and math.prod(self.kernel) > 1
-        if has_direct and (few_outputs or (first and (self._is_3x3(1) or self._is_3x3(2)))):
-            return Feature.SGEMM | (Feature.WINOGRAD if self._takes_winograd() else Feature(0))
-        return Feature.WINOGRAD if self._takes_winograd() and (few_outputs or self._wastes_winograd()) else Feature(0)
+        direct = few_outputs or (first and (self._is_3x3(1) or self._is_3x3(2)))
+        off = Feature.SGEMM if direct and self._takes_sgemm() and math.prod(self.kernel) > 1 else Feature(0)
+        return off | Feature.WINOGRAD if self._takes_winograd() and (direct or self._wastes_winograd()) else off
 
     def _wastes_winograd(self) -> bool:
         """Its transforms cost more than they save on few inputs, and its weights, four times as many, on few tiles."""

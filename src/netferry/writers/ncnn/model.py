@@ -19,6 +19,8 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     arm_faults,
     batches,
     blocks,
+    borders,
+    channels,
     convolutions,
     files,
     int8,
@@ -43,6 +45,7 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     roundings,
     spatial,
     switches,
+    volumes,
 )
 from netferry.writers.ncnn.delicate import is_wide_integer
 from netferry.writers.ncnn.large_integers import LargeIntegers
@@ -68,6 +71,8 @@ class NcnnModel:
             from netferry.rewrite import masks
 
             graph = masks.choosing_afterwards(graph)
+        channels.fill_packs(graph)
+        channels.merge_siblings(graph, options.plan)
         self._graph, self._options, self._target = graph, options, Ncnn(graph, options.ncnn_version)
         t, rows = self._target, _embedded_inputs(graph)
         t.preferred, self.taken = options.ways, t.taken
