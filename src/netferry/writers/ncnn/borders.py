@@ -28,7 +28,7 @@ def with_shifted_border(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | Non
         raise NoShortcut("its weights must stay as they are")
     source, scale, shift = _before_maps(t, x)
     with np.errstate(all="ignore"):
-        border = np.float32(-shift / scale)
+        border = (-shift / scale).astype(np.float32)
     if source is x or not (np.abs(border) <= _LARGEST_BORDER).all():
         raise NoShortcut("no moderate number turns into 0")
     spatial = [size + lead + trail for size, lead, trail in zip(x.shape[2:], a.before, a.after)]

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from netferry.ir import Attrs, Graph, Node, Tensor, Value, facts, sizes
+from netferry.ir import Attrs, Graph, Node, Tensor, Value, facts
 from netferry.ops import Builder
 from netferry.ops.declaration import with_size
 from netferry.rewrite.convolutions import is_rewritable
@@ -53,10 +53,8 @@ def fill_packs(graph: Graph) -> None:
         if count > PACK and count % PACK and _is_depthwise(node) and node.output not in seen:
             ranges = ranges or Ranges(graph)
             if values := _closed_region(node.output, ranges, seen):
-                wide = sizes.ceil_div(count, WIDE_PACK) * WIDE_PACK
-                _widen(
-                    graph, values, wide if wide - count <= count // WIDE_PACK else sizes.ceil_div(count, PACK) * PACK
-                )
+                wide = count + -count % WIDE_PACK
+                _widen(graph, values, wide if wide - count <= count // WIDE_PACK else count + -count % PACK)
 
 
 def _is_depthwise(node: Node) -> bool:
@@ -101,7 +99,7 @@ def _widen(graph: Graph, values: list[Value], count: int) -> None:
 
     def extend(node: Node, index: int, axis: int) -> None:
         if (weight := node.inputs[index]) is not None:
-            more = with_size(facts.fixed_shape(weight.shape), axis, count - weight.shape[axis])
+            more = facts.fixed_shape(with_size(weight.shape, axis, count - weight.shape[axis]))
             zeros = graph.constant(Tensor.of(np.broadcast_to(weight.dtype.type(0), more)))
             node.set_input(index, b.concat([weight, zeros], axis))
 

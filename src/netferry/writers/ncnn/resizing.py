@@ -80,7 +80,7 @@ def by_factors(t: Ncnn, a: Attrs, x: Value) -> View:
         raise NoShortcut("Interp does not sample this way")
     if not all(_keeps_to_factor(a, *axis) for axis in zip(x.shape[2:], factors, a.scales)):
         raise NoShortcut("Interp would round this factor otherwise")
-    params = Params(zip(("width_scale", "height_scale"), np.float32(a.scales[::-1]).tolist()))
+    params = Params(zip(("width_scale", "height_scale"), np.array(a.scales[::-1], np.float32).tolist()))
     return per_plane(t, "Interp", [planes(t, x)], resize_type=Resize[a.mode.upper()], **params)
 
 
@@ -91,7 +91,7 @@ def in_whole_periods(t: Ncnn, a: Attrs, x: Value) -> Value:
     if not _samples_as_interp(a):
         raise NoShortcut("Interp does not sample this way")
     if a.mode == "nearest":
-        same_steps = np.array_equal(np.float32([1 / x for x in factors]), np.float32([1 / x for x in a.scales]))
+        same_steps = all(np.float32(1 / factor) == np.float32(1 / scale) for factor, scale in zip(factors, a.scales))
         if not same_steps or (t.release < EXPRESSIONS and not sizes.is_static(a.size)):
             raise NoShortcut("no Interp would pick the same elements")
     periods = [sizes.ceil_div(size, factor.denominator) for size, factor in zip(x.shape[2:], factors)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from netferry.ir import Attrs, Quantized, Value, sizes
+from netferry.ir import Attrs, Quantized, Value, facts, sizes
 from netferry.writers.lowering import NoShortcut, Way
 from netferry.writers.ncnn import convolutions
 from netferry.writers.ncnn.batches import over_one_image
@@ -22,10 +22,11 @@ def volume(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | 
     if a.pad_mode != "constant" or not sizes.is_static(a.before + a.after) or isinstance(w.const, Quantized):
         raise NoShortcut("its padding is not plain, or its weight must keep its levels")
     products = w.const.size // x.shape[1] // (a.strides[0] * a.strides[1] * a.strides[2])
-    return t.choose(
+    ways: list[Way[View | Value]] = [
         Way("frames", lambda: _over_frames(t, a, x, w, bias), products < _LEAST_PRODUCTS),
         Way("3-D layer", lambda: convolutions.convolution(t, a, x, w, bias), 1 / 2),
-    )
+    ]
+    return t.choose(*ways)
 
 
 def _over_frames(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> Value:
@@ -35,7 +36,7 @@ def _over_frames(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> V
         window = {name: a[name][:2] for name in ("strides", "before", "after", "dilations")}
         return t.reshape(t.conv(t.flatten(x, 3), t.flatten(w, 3), bias, groups=a.groups, **window), shape)
     x = t.pad_axis(x, 2, a.before[0], a.after[0])
-    starts = [tap * a.dilations[0] for tap in range(w.shape[2])]
+    starts = [tap * a.dilations[0] for tap in range(facts.fixed(w.shape[2]))]
     frames = [t.slice(x, 2, start, start + (shape[2] - 1) * stride + 1, stride) for start in starts]
     kernels = t.unstack(w, 2)
     if a.groups == 1:
