@@ -12,7 +12,7 @@ from netferry.writers.ncnn.target import Ncnn
 def test_every_layer_is_in_the_runtime_and_names_each_id_once():
     for type in LAYERS:
         assert ncnn.layer_to_index(type) >= 0, type
-        assert len(set(param_ids(type).values())) == len(LAYERS[type].split()) + 1, type
+        assert len(set(param_ids(type).values())) == len(LAYERS[type].split()) + 2, type
 
 
 @pytest.mark.parametrize(("type", "names"), [("Softmax", ["axis", "7", "featmask"]), ("Snake", ["0", "7", "featmask"])])

@@ -66,7 +66,7 @@ def test_every_way_is_timed_and_recorded_and_the_result_is_checked(model, tmp_pa
     done = outcome.json["targets"]["ncnn"]["tuning"]
     assert (outcome.code, outcome.json["verified"], done["shapes"]) == (0, True, [[1, 3, 20, 28]])
     kernels = {choice["modules"][0]: set(choice["ms"]) for choice in done["choices"] if choice["op"] == "Convolution"}
-    assert kernels["0"] == {"sgemm", "direct"} and kernels["2"] == {"winograd", "sgemm", "direct"}
+    assert kernels["0"] == {"sgemm", "direct"} and kernels["2"] == {"winograd", "sized winograd", *kernels["0"]}
     assert (done["status"] == "faster") == any(choice["chosen"] != choice["untuned"] for choice in done["choices"])
     assert not list(tmp_path.glob(".*"))
     assert netferry("verify", model, tmp_path / "m.ncnn.param").code == 0

@@ -37,7 +37,7 @@ def test_a_way_that_declines_leaves_no_assumption():
 
 def test_a_preferred_way_goes_first_and_the_rule_takes_over_if_it_declines():
     ((fork, [(origin, name)]),) = lowered(ways={}).taken.items()
-    assert (fork.op, fork.operands, origin.path, name) == ("odd", "n", "encoder.odd", "cheap")
+    assert (fork.op, fork.operands, origin.path, name) == ("odd", "[n]", "encoder.odd", "cheap")
     assert (last_layer(ways={fork: "as dear"}), last_layer(ways={fork: "declines"})) == ("Sigmoid", "RMSNorm")
 
 

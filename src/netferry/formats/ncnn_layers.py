@@ -94,7 +94,8 @@ LAYERS = {
     "GELU": "fast_gelu=0",
     "GRU": _RECURRENT,
     "Gemm": "alpha=0 beta=1 transA=2 transB=3 constantA=4 constantB=5 constantC=6 constantM=7 constantN=8 constantK=9 "
-    "constant_broadcast_type_C=10 output_N1M=11 output_elempack=12 output_transpose=14 quantize_term=18",
+    "constant_broadcast_type_C=10 output_N1M=11 output_elempack=12 output_transpose=14 quantize_term=18 "
+    "constant_TILE_M=20 constant_TILE_K=22",
     "GridSample": "sample_type=0 padding_mode=1 align_corner=2 permute_fusion=3",
     "GroupNorm": "group=0 channels=1 eps=2 affine=3",
     "HardSigmoid": "alpha=0 beta=1",
@@ -142,7 +143,7 @@ STOCK_LAYERS = {*LAYERS, *_UNWRITTEN.split()}
 @functools.lru_cache(256)
 def param_ids(type: str) -> Mapping[str, int]:
     """A layer that is not listed, such as a custom one, has only what every layer has."""
-    pairs = (word.split("=") for word in f"{LAYERS.get(type, '')} featmask=31".split())
+    pairs = (word.split("=") for word in f"{LAYERS.get(type, '')} shape_hints=30 featmask=31".split())
     return {name: int(number) for name, number in pairs}
 
 

@@ -33,3 +33,8 @@ def model_wins(loads: Sequence[tuple[Samples, Samples]]) -> bool:
     losses = sum(after >= before for before, after in zip(old, new))
     chance = sum(math.comb(len(old), count) for count in range(losses + 1)) / 2 ** len(old)
     return all(ratio(*load) < 1 for load in loads) and ratio(old, new) < 1 - _MODEL_GAIN and chance < _CHANCE
+
+
+def model_holds(old: Samples, new: Samples) -> bool:
+    """No slower. A busy machine can hide a loss from the pairs, so the best runs must not show one either."""
+    return ratio(old, new) <= 1 and min(new) <= (1 + _MODEL_GAIN) * min(old)

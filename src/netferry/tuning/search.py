@@ -87,11 +87,11 @@ class Search:
             if not best.ways:
                 return self._unchanged("No other way was clearly faster.")
             with stage("Confirming the gain"):
-                confirmed, timings = self._confirm(untuned, entrant)
+                doubt, timings = self._confirm(untuned, entrant)
         except RuntimeFailure as failure:
             return self._unchanged(f"It cannot be timed: the model {failure}")
-        if not confirmed:
-            return self._unchanged("What some layers gained did not show clearly in the whole model.", timings)
+        if doubt:
+            return self._unchanged(doubt, timings)
         choices = [choice._replace(chosen=best.way(fork) or choice.untuned) for fork, choice in self._choices.items()]
         changed, (_, _, before, after) = sum(x.chosen != x.untuned for x in choices), timings[0]
         message = f"{changed} of {len(choices)} choices changed: {after:.3g} ms on one thread, from {before:.3g}."
@@ -159,14 +159,17 @@ class Search:
         choice = self._choices.get(fork, Choice(*fork[:3], modules, own, own, {own: round(old, 4)}))
         self._choices[fork] = choice._replace(ms={**choice.ms, way: round(new, 4)})
 
-    def _confirm(self, untuned: Entrant, tuned: Entrant) -> tuple[bool, list[Timing]]:
-        """A win on one thread, where times are steady, must not be a loss on the threads that an app gets."""
+    def _confirm(self, untuned: Entrant, tuned: Entrant) -> tuple[str, list[Timing]]:
+        """Why the tuned model is not to be kept, if it is not. Times on one thread are steady, but an app gets more."""
         loads = [self._whole(untuned, tuned, _CONFIRMING, swapped=bool(load % 2)) for load in range(_LOADS)]
         timings = [_timing(1, *([ms for load in loads for ms in load[side]] for side in (0, 1)))]
-        if not (wins := evidence.model_wins(loads)) or (threads := self._stopwatch.threads) == 1:
-            return wins, timings
+        if not evidence.model_wins(loads):
+            return "What some layers gained did not show clearly in the whole model.", timings
+        if (threads := self._stopwatch.threads) == 1:
+            return "", timings
         old, new = self._whole(untuned, tuned, Race(7, 0.6, threads))
-        return evidence.ratio(old, new) <= 1, [*timings, _timing(threads, old, new)]
+        doubt = "" if evidence.model_holds(old, new) else f"What it gained on one thread, it lost on {threads}."
+        return doubt, [*timings, _timing(threads, old, new)]
 
     def _whole(self, old: Entrant, new: Entrant, race: Race, swapped: bool = False) -> tuple[list[float], list[float]]:
         step = -1 if swapped else 1

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from netferry.errors import Decline, Gap, UnsupportedError, WorkingOn
-from netferry.ir import Graph, Node, Origin, Value, sizes
+from netferry.ir import Graph, Node, Origin, Shape, Value, sizes
 from netferry.ir.graph import sizes_in
 from netferry.ops import Builder
 from netferry.ops.attributes import Invalid
@@ -63,10 +63,9 @@ class Fork(NamedTuple):
     ways: tuple[str, ...]
 
     @staticmethod
-    def at(node: Node, ways: Sequence[Way[Result]]) -> Fork:
-        shapes = ["x".join(map(str, x.shape)) or "scalar" for x in node.inputs if x is not None]
-        attributes = ", ".join(f"{name}={value}" for name, value in node.attrs.items())
-        return Fork(node.op.name, ", ".join(shapes), attributes, tuple(sorted(way.name for way in ways)))
+    def of(op: str, shapes: Iterable[Shape], attributes: Mapping[str, object], ways: Iterable[str]) -> Fork:
+        operands = " ".join(f"[{', '.join(map(str, shape))}]" for shape in shapes)
+        return Fork(op, operands, ", ".join(f"{name}={x}" for name, x in attributes.items()), tuple(sorted(ways)))
 
 
 # At each fork: the source's call behind each node, and the way that the node took.
@@ -112,8 +111,11 @@ class Lowerer(Builder, Generic[Handle]):
 
         Of equal costs, the first wins. --tune puts the way that it measured to be fastest before them all.
         """
-        fork = Fork.at(self.node, ways) if self.preferred is not None and len(ways) > 1 else None
-        first, reasons = self.preferred.get(fork) if fork and self.preferred else None, []
+        node, fork, first, reasons = self.node, None, None, []
+        if self.preferred is not None and len(ways) > 1:
+            shapes = [x.shape for x in node.inputs if x is not None]
+            fork = Fork.of(node.op.name, shapes, node.attrs, (way.name for way in ways))
+            first = self.preferred.get(fork)
         for way in sorted(ways, key=lambda way: (way.name != first, way.cost)):
             try:
                 result = self.transactions.attempt(way.lower)

@@ -152,7 +152,13 @@ def matmul(t: Ncnn, a: Attrs, x: Value, y: Value) -> View:
 
 
 @lowers("attention")
-def attention(t: Ncnn, a: Attrs, q: Value, k: Value, v: Value, mask: Value | None) -> View | Value:
+def attention(t: Ncnn, a: Attrs, *operands: Value) -> View | Value:
+    parts = t.node.op.decompose
+    assert parts is not None
+    return t.choose(Way("SDPA", lambda: _sdpa(t, a, *operands)), Way("its parts", lambda: parts(t, a, *operands), 1))
+
+
+def _sdpa(t: Ncnn, a: Attrs, q: Value, k: Value, v: Value, mask: Value | None) -> View | Value:
     if a.scale == 0:
         raise Decline("ncnn's SDPA takes a scale of 0 for its default")
     shape, (bias, alive) = t.node.output.shape, attention_bias(t, a, q, k, mask)

@@ -89,7 +89,7 @@ class NcnnModel:
         int8.requantize(self.layers)
         self.layers = matrix_rows.spare_copies(self.layers)
         if options.ways is not None:
-            switches.choose_kernels(self.layers, options.ways, self.taken)
+            switches.choose_settings(self.layers, options.ways, self.taken)
         self._draws = {blob: kind for blob, kind in t.draws.items() if blob.layer in self.layers}
         self.inputs += [Port.of(blob.name, "float32", late.named(blob.shape)) for blob in (*self._draws, *late.ones)]
         self.outputs = [Port.of(name, "float32", late.named(blob.shape)) for name, blob in ends.items()]
