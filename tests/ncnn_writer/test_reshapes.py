@@ -9,8 +9,8 @@ import pytest
 
 from netferry.formats.ncnn_layers import NO_BATCH_AXIS
 from netferry.ir import sizes
-from tests.ncnn_writer.test_writer import graph_of, weights
-from tests.support.runtime import assert_close, lowered, run_ncnn, run_reference
+from tests.ncnn_writer.test_writer import check, graph_of, layer_types, weights
+from tests.support.runtime import lowered
 
 B, H, W = (sizes.symbol(name, example) for name, example in (("B", 2), ("H", 3), ("W", 5)))
 SIZES = [{"B": 1, "H": 4, "W": 3}, {"B": 4, "H": 2, "W": 8}, {"B": 3, "H": 16, "W": 1}, {"B": 16, "H": 5, "W": 7}]
@@ -78,4 +78,30 @@ def test_no_reshape_copies_element_by_element(build, shape):
         assert not copies_by_element(layer, values, lanes), (layer.params, values, lanes)
     for own in dict.fromkeys(sized(shape, values) for values in SIZES):
         x = np.sin(np.arange(math.prod(own), dtype=np.float32)).reshape(own)
-        assert_close(run_ncnn(graph, [x]), run_reference(graph, [x]))
+        check(graph, x)
+
+
+@pytest.mark.parametrize("op", ["channel_shuffle", "pixel_shuffle", "pixel_unshuffle"])
+def test_shuffles_leave_a_batch_where_it_is(op):
+    graph = graph_of(lambda b, x: convolved(b, getattr(b, op)(convolved(b, x), 2)), (B, 16, 4, 6))
+    kinds = layer_types(graph)
+    first = next(place for place, kind in enumerate(kinds) if kind == "Convolution")
+    assert kinds[first + 2] == "Convolution"
+    for batch in (1, 4, 3):
+        check(graph, weights(batch, 16, 4, 6))
+
+
+def batch_notes(build, shape):
+    return [note for note in lowered(graph_of(build, shape), "ncnn").notes if "dynamic batch" in note]
+
+
+def test_the_summary_says_what_a_batch_of_one_would_save():
+    def saving(channels):
+        (note,) = batch_notes(lambda b, x: b.conv(x, weights(channels, 3, 7, 7)), (B, 3, 64, 48))
+        assert "dynamic batch B runs in ncnn's batch axis" in note and "--input" in note
+        return int(re.search(r"(\d+)% of the time", note)[1])
+
+    assert saving(2) > 2 * saving(64) > 0
+    assert "batch axis" not in batch_notes(heads, (B, W, 8))[0]
+    assert not batch_notes(heads, (1, W, 8))
+    assert not batch_notes(lambda b, x: b.relu(b.linear(x, weights(4, 8))), (B, 8))

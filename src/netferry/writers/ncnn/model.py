@@ -17,6 +17,7 @@ from netferry.writers import Options, Port, Probe, Progress, repeats
 from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers its lowerings)
     arithmetic,
     arm_faults,
+    batch_costs,
     batches,
     blocks,
     borders,
@@ -171,8 +172,7 @@ class NcnnModel:
     def _notes(self) -> list[str]:
         notes, kept = roundings.notes(self._target.rounded_in_floats) + self.storage_notes(), set(self.layers)
         held = [value for value, view in self._target.views.items() if view.blob.layer in kept]
-        if any(blob.batched for layer in self.layers for blob in layer.outputs):
-            notes.append("A batch above 1, or a dynamic one, runs in ncnn's batch axis `n`.")
+        notes += batch_costs.notes(self._graph.inputs, self.layers)
         if self._draws:
             noise_inputs = listed([blob.name for blob in self._draws], 4)
             notes.append(f"The model draws random numbers. The script and the header feed them as {noise_inputs}.")

@@ -17,6 +17,7 @@ from netferry.writers.ncnn.net import Weight
 from netferry.writers.ncnn.releases import EXPRESSIONS
 from netferry.writers.ncnn.target import Ncnn, is_writable, lowers
 from netferry.writers.ncnn.views import Layout, View
+from netferry.writers.ncnn.windows import per_sample, samples
 
 _PAD_TYPES = {mode.name.lower(): mode for mode in Pad}
 # A gather turns each index into a float32 coordinate in [-1, 1] and back, which is exact up to this length.
@@ -225,6 +226,8 @@ def pixel_unshuffle(t: Ncnn, a: Attrs, x: Value) -> View:
 
 
 def _per_image(t: Ncnn, x: Value, type: str, **params: Param) -> View:
+    if not x.const and t.view(x).blob.batched:
+        return per_sample(t, type, [samples(t, x)], **params)
     shape = t.node.output.shape
     blob = t.get(x, (x.shape[0] * x.shape[1], *x.shape[2:]))
     return View.of(t.layer(type, [blob], (shape[0] * shape[1], *shape[2:]), **params), shape)
@@ -232,9 +235,9 @@ def _per_image(t: Ncnn, x: Value, type: str, **params: Param) -> View:
 
 @lowers("channel_shuffle")
 def channel_shuffle(t: Ncnn, a: Attrs, x: Value) -> View:
-    if x.rank != 4 or x.shape[0] != 1:
-        raise Decline("ncnn's ShuffleChannel takes one image")
-    return View.of(t.layer("ShuffleChannel", [t.get(x, x.shape[1:])], x.shape[1:], group=a.groups), x.shape)
+    if x.rank != 4 or (x.shape[0] != 1 and (x.const or not t.view(x).blob.batched)):
+        raise Decline("ncnn's ShuffleChannel takes one image, or a batch in `n`")
+    return per_sample(t, "ShuffleChannel", [samples(t, x)], group=a.groups)
 
 
 def token_source(indices: Value) -> Value:
