@@ -12,7 +12,7 @@ from tools.cpp import library
 
 STRICT = "-std=c++11 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -fno-exceptions"
 ORDERS = ("rgb", "bgr", "rgba", "bgra", "grey")
-_SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 _MAIN = """#include "model.h"
 namespace model = {namespace};
 #include "driver.h"
@@ -60,7 +60,7 @@ class Program:
         (folder / "model.h").write_text(self.header)
         (folder / "main.cpp").write_text("#define WITH_PIXELS\n" * has_pixels + main)
         driver, ncnn = Path(__file__).parents[1] / "cpp", library.built() / "lib" / "libncnn.a"
-        compile_(folder, *_SANITIZERS.split(), "-I", driver, "main.cpp", ncnn, "-pthread", "-o", "main")
+        compile_(folder, *SANITIZERS.split(), "-I", driver, "main.cpp", ncnn, "-pthread", "-o", "main")
 
     def run(self, *inputs, load="files"):
         return self._call([load], inputs)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from netferry.ir import Size, sizes
 from netferry.readers import InputSpec
 from netferry.readers.source import Source
 from netferry.rewrite.parts import between
+from netferry.tasks.generation import experts
 from netferry.tasks.generation.pretrained import running
 from netferry.tasks.generation.settings import decoding_of
 from netferry.writers.generating import IDS, LOGITS, PAST, PRESENT, SOURCE, Generator
@@ -123,12 +125,15 @@ def _exportable(model: Any) -> Iterator[None]:
             if hasattr(config, "_attn_implementation_internal"):
                 undo.callback(setattr, config, "_attn_implementation_internal", config._attn_implementation_internal)
                 config._attn_implementation_internal = "eager"
-        # Within the model's limit these keep their frequencies, which export cannot know.
         for part in model.modules():
+            # Within the model's limit these keep their frequencies, which export cannot know.
             if getattr(part, "rope_type", None) in ("dynamic", "longrope"):
                 undo.callback(setattr, part, "rope_type", part.rope_type)
                 undo.callback(setattr, part, "inv_freq", part.inv_freq)
                 part.rope_type, part.inv_freq = "default", part.original_inv_freq
+            if experts.holds_experts(part):
+                part.forward = partial(experts.all_experts, part)
+                undo.callback(delattr, part, "forward")
         yield
 
 
@@ -145,6 +150,7 @@ def captured(model: Any, source: InputSpec | None, warnings: list[str]) -> Gener
         with reading.evaluating():
             graph = reading.read()
     warnings += reading.warnings
+    graph.notes += [experts.NOTE] * any(map(experts.holds_experts, model.modules()))
     # Export sets a total length of 1 apart, since it would broadcast. The check has that case.
     for symbol in graph.symbols():
         symbol.assumptions[:] = [fact for fact in symbol.assumptions if fact[1:] != ("!=", 1)]

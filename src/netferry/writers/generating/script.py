@@ -10,14 +10,14 @@ from string import Template
 from netferry.writers.generating import PIECE, Decoding
 
 
-def script(package: str, decoding: Decoding, constants: Mapping[str, object]) -> str:
-    """`package` has the target's script.py.in, which `constants` are for."""
+def script(package: str, decoding: Decoding, constants: Mapping[str, object], **texts: str) -> str:
+    """`package` has the target's script.py.in, which `constants` and `texts` are for."""
     settings = {name.upper(): value for name, value in decoding._asdict().items()} | {"PIECE": PIECE}
     own, shared = (
         Template(resources.files(name).joinpath(file).read_text(encoding="utf-8"))
         for name, file in ((package, "script.py.in"), (__package__, "tokens.py.in"))
     )
-    return own.substitute(constants=_assigned(constants)) + shared.substitute(settings=_assigned(settings))
+    return own.substitute(texts, constants=_assigned(constants)) + shared.substitute(settings=_assigned(settings))
 
 
 def _assigned(values: Mapping[str, object]) -> str:

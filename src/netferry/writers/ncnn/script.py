@@ -37,25 +37,12 @@ def load(threads=None, fp16=None, vulkan=None):
     given = {{"threads": threads, "fp16": fp16, "vulkan": vulkan}}
     options = {{name: _options[name] if value is None else value for name, value in given.items()}}
     if _net is None or options != _options:
-        _require(options["threads"] is None or options["threads"] >= 1, "threads must be 1 or more")
-        release = getattr(ncnn, "__version__", "").rpartition(".")[2]
-        if len(release) == 8 and release.isdigit() and int(release) < OLDEST_NCNN:
-            raise RuntimeError(
-                f"this model needs ncnn {{OLDEST_NCNN}} or later. Upgrade, or convert with --ncnn-version {{release}}."
-            )
-        if options["vulkan"] and not (hasattr(ncnn, "get_gpu_count") and ncnn.get_gpu_count()):
-            raise RuntimeError("ncnn finds no Vulkan device. Install a Vulkan driver, or pass vulkan=False.")
-        net = ncnn.Net()
-        net.opt.num_threads = options["threads"] or net.opt.num_threads
-        net.opt.use_vulkan_compute = bool(options["vulkan"])
-        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = bool(options["fp16"])
-        net.opt.use_bf16_storage = False
-        folder = Path(__file__).resolve().parent
-        if net.load_param(str(folder / PARAM)) != 0 or net.load_model(str(folder / BIN)) != 0:
-            raise RuntimeError(f"ncnn cannot load {{PARAM}} and {{BIN}} from {{folder}}")
-        _net = net
+        _net = _loaded(PARAM, BIN, options)
         _options.update(options)
     return _net
+
+
+{loading}
 
 
 def _require(condition, message):
@@ -87,6 +74,24 @@ def _fetch(extractor, name, shape, dtype):
 {helpers}def run(*inputs{keywords}):
 {body}
 '''
+LOADING = """def _loaded(param, weights, options):
+    _require(options["threads"] is None or options["threads"] >= 1, "threads must be 1 or more")
+    release = getattr(ncnn, "__version__", "").rpartition(".")[2]
+    if len(release) == 8 and release.isdigit() and int(release) < OLDEST_NCNN:
+        raise RuntimeError(
+            f"this model needs ncnn {OLDEST_NCNN} or later. Upgrade, or convert with --ncnn-version {release}."
+        )
+    if options["vulkan"] and not (hasattr(ncnn, "get_gpu_count") and ncnn.get_gpu_count()):
+        raise RuntimeError("ncnn finds no Vulkan device. Install a Vulkan driver, or pass vulkan=False.")
+    net = ncnn.Net()
+    net.opt.num_threads = options["threads"] or net.opt.num_threads
+    net.opt.use_vulkan_compute = bool(options["vulkan"])
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = bool(options["fp16"])
+    net.opt.use_bf16_storage = False
+    folder = Path(__file__).resolve().parent
+    if net.load_param(str(folder / param)) != 0 or net.load_model(str(folder / weights)) != 0:
+        raise RuntimeError(f"ncnn cannot load {param} and {weights} from {folder}")
+    return net"""
 _WATCH = """def _watch(extractor, name, layer):
     status, mat = extractor.extract(name)
     if status != 0:
@@ -241,7 +246,7 @@ def script(calling: Calling, stem: str) -> str:
         _WATCH * bool(watched) + _NOISE * bool(draws) + _COMPLEX * bool(graph.complex_inputs or graph.complex_outputs)
     )
     helpers += _LATE * bool(calling.late_sizes)
-    return _TEMPLATE.format(**files, **noisy, oldest=oldest, helpers=helpers, body=body)
+    return _TEMPLATE.format(**files, **noisy, oldest=oldest, loading=LOADING, helpers=helpers, body=body)
 
 
 def _stage(stage: Stage, names: Mapping[sizes.Symbol, Size]) -> Iterator[str]:

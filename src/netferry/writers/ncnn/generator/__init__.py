@@ -16,6 +16,7 @@ from netferry.writers.ncnn import releases
 from netferry.writers.ncnn.generator.caches import POSITION, with_caches
 from netferry.writers.ncnn.generator.tables import EMBED, HEAD, Call, split
 from netferry.writers.ncnn.model import NcnnModel, release_note
+from netferry.writers.ncnn.script import LOADING
 
 _TABLE_TWICE = "The token table is stored twice, since ncnn's Embed and the output layer hold it in different forms."
 _COPIED_CACHES = "{} of {} caches are copied at every token, since {}."
@@ -91,14 +92,14 @@ class NcnnGenerator:
             "CACHES": self.caches,
         }
         path = folder / f"{stem}_ncnn.py"
-        path.write_text(script(__name__, self.decoding, constants), encoding="utf-8")
+        path.write_text(script(__name__, self.decoding, constants, loading=LOADING), encoding="utf-8")
         names = dict.fromkeys(name for pair in (files["decoder"], *files.values()) for name in pair)
         return [*(folder / name for name in names), path]
 
     def header(self, stem: str, pictures: Sequence[PictureInput]) -> str:
         from netferry.writers.ncnn.generator.header import header
 
-        return header(self, stem)
+        return header(stem, self.oldest, self.decoding, self.files(stem), (self.encoding, self.stepping), self.caches)
 
 
 def _starts_with(whole: Path, start: Path) -> bool:

@@ -14,10 +14,15 @@ from netferry.writers.ncnn.header.state import initialiser
 from netferry.writers.ncnn.script import Calling
 from netferry.writers.usage import cpp_string
 
+_USAGE = """//     {0}::Model model;
+//     {0}::Inputs inputs;
+//     {0}::Outputs outputs;
+//     {0}::Error error = model.load("the folder with the .param and .bin files");
+//     {1}
+//     if (!error) error = model.run(inputs, outputs);"""
 _FILL = "// Fill each input's shape and data."
 _FILL_WITH_PIXELS = "if (!error) error = from_pixels({0}::Pixels(bytes, width, height, {0}::Order::rgb), inputs.{1});"
 _NOISE = {
-    "atomic": "#include <atomic>\n",
     "seeding": "    // Start the noise anew, between runs. The same seed gives the same noise, in the script too.\n"
     "    void seed(uint64_t number) {\n        seed_ = number;\n        drawn_ = 0;\n    }\n\n",
     "sequence": "\n    uint64_t seed_ = 0;\n    mutable std::atomic<uint64_t> drawn_{0};",
@@ -25,7 +30,7 @@ _NOISE = {
 
 
 def header(calling: Calling, stem: str, pictures: Sequence[PictureInput]) -> str:
-    graph, (name,) = calling.graph, identifiers([f"{stem if stem.isascii() else 'model'}_ncnn"], "model_")
+    graph, name = calling.graph, namespace(stem)
     sides = {
         "in": list(zip((value.name for value in graph.inputs), graph.inputs)),
         "out": list(zip(graph.output_names, graph.outputs)),
@@ -40,21 +45,30 @@ def header(calling: Calling, stem: str, pictures: Sequence[PictureInput]) -> str
     paired = {"in": graph.complex_inputs, "out": graph.complex_outputs}
     member_of = dict(zip((own for own, _ in sides["in"]), members["in"]))
     parts = {
-        "name": name,
         "param": cpp_string(f"{stem}.ncnn.param"),
         "bin": cpp_string(f"{stem}.ncnn.bin"),
-        "oldest": str(calling.oldest),
-        "fill": _FILL_WITH_PIXELS.format(name, member_of[pictures[0].input]) if pictures else _FILL,
         **{f"{side}puts": _members(members[side], ports, paired[side]) for side, ports in sides.items()},
-        "pixels": _filled("pixels.h.in", preparations="\n".join(map(_preparation, pictures))) if pictures else "",
-        **{part: text * bool(calling.draws) for part, text in (_NOISE | {"noise": _filled("noise.h.in")}).items()},
+        "pixels": filled("pixels.h.in", preparations="\n".join(map(_preparation, pictures))) if pictures else "",
+        **{part: text * bool(calling.draws) for part, text in (_NOISE | {"noise": filled("noise.h.in")}).items()},
         "opening": _opening(graph, members, ", ".join(parameters)),
-        "late": _filled("late.h.in") * bool(calling.late_sizes),
+        "late": filled("late.h.in") * bool(calling.late_sizes),
         "body": "\n".join(" " * 8 + line for line in _steps(calling)),
     }
-    edition = f"v{zlib.crc32(_filled('model.h.in', **parts, edition='', guard='').encode()):08x}"
-    text = _filled("model.h.in", **parts, edition=edition, guard=f"NETFERRY_{edition.upper()}_H")
+    fill = _FILL_WITH_PIXELS.format(name, member_of[pictures[0].input]) if pictures else _FILL
+    usage, includes = _USAGE.format(name, fill), "#include <atomic>\n" * bool(calling.draws)
+    text = whole(name, calling.oldest, usage, filled("model.h.in", **parts), includes)
     return text if graph.own_inputs else text.replace("(const Inputs& inputs,", "(const Inputs&,")
+
+
+def namespace(stem: str) -> str:
+    return identifiers([f"{stem if stem.isascii() else 'model'}_ncnn"], "model_")[0]
+
+
+def whole(name: str, oldest: int, usage: str, model: str, includes: str) -> str:
+    """A header around the C++ of its `model`."""
+    parts = {"name": name, "oldest": str(oldest), "usage": usage, "model": model, "includes": includes}
+    edition = f"v{zlib.crc32(filled('common.h.in', **parts, edition='', guard='').encode()):08x}"
+    return filled("common.h.in", **parts, edition=edition, guard=f"NETFERRY_{edition.upper()}_H")
 
 
 def _opening(graph: Graph, members: Mapping[str, Sequence[str]], parameters: str) -> str:
@@ -63,15 +77,15 @@ def _opening(graph: Graph, members: Mapping[str, Sequence[str]], parameters: str
     holders = {"inputs": members["in"], "current": state, "outputs": members["out"], "next": state}
     arguments = ", ".join(f"{holder}.{member}" for holder, own in holders.items() for member in own)
     if not state:
-        return _filled("run.h.in", arguments=arguments, parameters=parameters)
+        return filled("run.h.in", arguments=arguments, parameters=parameters)
     ports = zip(graph.state, graph.inputs[len(graph.own_inputs) :])
     declared = "\n".join("    " + line for line in map(_member, state, ports))
     initial = "\n".join(map(initialiser, state, graph.state.values()))
-    return _filled("state.h.in", arguments=arguments, parameters=parameters, members=declared, initial=initial)
+    return filled("state.h.in", arguments=arguments, parameters=parameters, members=declared, initial=initial)
 
 
-def _filled(file: str, **parts: str) -> str:
-    return Template(resources.files(__name__).joinpath(file).read_text(encoding="utf-8")).substitute(parts)
+def filled(file: str, package: str = __name__, /, **parts: str) -> str:
+    return Template(resources.files(package).joinpath(file).read_text(encoding="utf-8")).substitute(parts)
 
 
 def _members(members: Sequence[str], ports: Sequence[tuple[str, Value]], paired: set[int]) -> str:
