@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
+
+from netferry.records import NamedTuple
 
 CUT_HINT = "To convert the part before such an op, name the values or modules to stop at with --output NAME."
 _PLACES_SHOWN, _GAPS_SHOWN, _RESULTS_SHOWN = 3, 8, 16
@@ -62,6 +63,8 @@ class Advice(NamedTuple):
     def text(self, command: Sequence[str] = ()) -> str:
         """`command` is the command line to which the options are added. Without one, Python's form is shown too."""
         given = {"input": self.inputs, "output": self.outputs}
+        import shlex
+
         options = shlex.join([*command, *(word for key in given for x in given[key] for word in (f"--{key}", x))])
         arguments = ", ".join(f"{key}s={list(items)!r}" for key, items in given.items() if items)
         ways = [options] if command else [arguments, f"or, on the command line, {options}"]

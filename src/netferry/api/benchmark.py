@@ -15,7 +15,7 @@ from netferry.ir import Value
 from netferry.readers import InputSpec
 from netferry.readers.pictures import Pictures
 from netferry.readers.specs import example_shape, parse_specs, with_pixels
-from netferry.report import Benchmark, Latency, LayerTime, TypeTime
+from netferry.report.answers import Benchmark, Latency, LayerTime, TypeTime
 from netferry.report.stored import recorded_inputs
 from netferry.runtimes.device import here
 from netferry.runtimes.worker import RuntimeFailure

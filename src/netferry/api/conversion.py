@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from netferry import rewrite, writers
 from netferry.api.lowering import Lower, Made, lower_all
@@ -21,6 +21,7 @@ from netferry.progress import measured_stage
 from netferry.readers.pictures import Numbers
 from netferry.readers.source import Source, weight_files
 from netferry.readers.specs import as_sequence
+from netferry.records import NamedTuple
 from netferry.report import Model, Report
 from netferry.report.stored import as_data, as_json, fingerprint, with_earlier_targets
 from netferry.verify.results import Verdict

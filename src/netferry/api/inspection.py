@@ -16,7 +16,8 @@ from netferry.ir.graph import all_nodes
 from netferry.ops import OPS, Op
 from netferry.plugin import loading
 from netferry.readers.source import Source
-from netferry.report import Fit, Inspection, Model, Support, Surveyed
+from netferry.report import Model
+from netferry.report.answers import Fit, Inspection, Support, Surveyed
 
 
 def inspect(

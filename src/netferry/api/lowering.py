@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from netferry import rewrite, writers
 from netferry.errors import UnsupportedError, remedies_of, without_remedies
 from netferry.ir import Graph, facts
-from netferry.precision.quantizing.results import Quantization
 from netferry.progress import stage
+from netferry.records import NamedTuple
 from netferry.verify.results import Verdict
+
+if TYPE_CHECKING:
+    from netferry.precision.quantizing.results import Quantization
 
 Lower = Callable[[Graph, writers.Target, writers.Options], writers.Converted]
 

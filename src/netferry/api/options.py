@@ -8,12 +8,13 @@ import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from netferry import writers
 from netferry.errors import InputError
 from netferry.readers.pictures import Numbers, Pictures
 from netferry.readers.specs import as_sequence
+from netferry.records import NamedTuple
 
 if TYPE_CHECKING:
     from netferry.precision.quantizing.accuracy import Metric

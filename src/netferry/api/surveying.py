@@ -6,7 +6,8 @@ from pathlib import Path
 
 from netferry import runtimes, writers
 from netferry._version import __version__
-from netferry.report import FORMAT_VERSION, SourceName, Surveyed
+from netferry.report import FORMAT_VERSION, SourceName
+from netferry.report.answers import Surveyed
 from netferry.report.stored import recorded_bindings
 from netferry.verify.existing import main_file
 from netferry.verify.recorded import stem_of

@@ -23,7 +23,8 @@ from netferry.cli import bars, display, options
 def command(as_json: bool, **arguments: Any) -> None:
     """Show what MODEL holds, and what each target could not take. MODEL may also be an ncnn .param file."""
     from netferry.api.inspection import inspect
-    from netferry.report import Surveyed, text
+    from netferry.report import text
+    from netferry.report.answers import Surveyed
 
     with bars.drawn():
         report = inspect(**arguments)

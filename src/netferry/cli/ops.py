@@ -20,7 +20,8 @@ from netferry.cli import display, options
 def command(word: str, framework: str | None, plugins: tuple[str, ...], as_json: bool) -> None:
     """List the supported ops, or those whose name holds WORD."""
     from netferry.api.inspection import support_table
-    from netferry.report import Support, text
+    from netferry.report import text
+    from netferry.report.answers import Support
 
     support, word = support_table(plugins), word.lower()
     ops = {name: routes for name, routes in support.ops.items() if word in name.lower() and not framework}

@@ -79,6 +79,8 @@ class Archive:
         method, _, packed, size, offset = self._entries[name]
         if offset + _LOCAL.size > len(self._data):
             raise self.damaged(f"the entry {name} lies outside the file")
+        if self.file is not None:
+            self.file.count_read()
         signature, name_length, extra_length = _LOCAL.unpack_from(self._data, offset)
         start = offset + _LOCAL.size + name_length + extra_length
         content = self._data[start : start + packed]

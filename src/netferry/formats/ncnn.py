@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from netferry import limits
 from netferry.errors import InputError
 from netferry.formats.ncnn_layers import AXES, Param, named, numbered
+from netferry.records import NamedTuple
 
 # An array's key is this minus its number, and its length comes first.
 _ARRAY_KEYS = -23300

@@ -11,13 +11,14 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import sizes
 from netferry.ir.sizes import Atom, Call, Size, Sym, Symbol
+from netferry.records import NamedTuple
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,7 @@ from netferry.ir import facts, sizes
 from netferry.ir.ratio import Ratio
 from netferry.ir.sizes import Replacements, Shape, Size, Sym, Symbol
 from netferry.ir.tensor import Tensor
+from netferry.records import NamedTuple
 
 _SHARED_BY_CONTENT_BYTES = 512
 

@@ -20,6 +20,8 @@ _serials = itertools.count()
 _MOST_CASES = 4
 # What estimates of cost take a size to be that depends on the values in a tensor.
 TYPICAL = 100
+# A model's layers ask about the same few sizes again and again.
+_remembered = functools.lru_cache(1024)
 
 
 class Atom:
@@ -42,6 +44,10 @@ class Symbol(Atom):
         self.below: Size | None = None
         # As (left, relation, right). `facts` keeps them.
         self.assumptions: list[tuple[Size, str, Size]] = []
+
+    def narrow(self, low: Bound, high: Bound) -> None:
+        self.low, self.high = max(self.low, low), min(self.high, high)
+        _bounds.cache_clear()
 
     def __str__(self) -> str:
         return self.name
@@ -94,6 +100,8 @@ class Sym:
         return from_terms(total)
 
     def __mul__(self, other: Size) -> Size:
+        if type(other) is int:
+            return Sym({monomial: factor * other for monomial, factor in self.terms.items()}) if other else 0
         if not _is_size(other):
             return NotImplemented
         total: Terms = {}
@@ -229,8 +237,11 @@ def substitute(size: Size, values: Replacements) -> Size:
 
 def example(size: Size) -> int | None:
     """The size at the example inputs; None if it depends on the values in a tensor."""
-    if not isinstance(size, Sym):
-        return size
+    return _example(size) if isinstance(size, Sym) else size
+
+
+@_remembered
+def _example(size: Sym) -> int | None:
     result = substitute(size, {s: s.example for s in symbols_in([size]) if s.example is not None})
     return None if isinstance(result, Sym) else result
 
@@ -265,8 +276,11 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 
 def bounds(size: Size) -> tuple[Bound, Bound]:
     """An interval that holds the size for every value of its symbols."""
-    if not isinstance(size, Sym):
-        return size, size
+    return _bounds(size) if isinstance(size, Sym) else (size, size)
+
+
+@_remembered
+def _bounds(size: Sym) -> tuple[Bound, Bound]:
     return _lower_bound(size), -_lower_bound(-size)
 
 

@@ -16,6 +16,8 @@ _CHUNK_ELEMENTS = 1 << 18
 # Smaller results are computed at once: laziness would cost more than it saves.
 _EAGER_ELEMENTS = 1 << 12
 _DEEPEST_CHAIN = 40
+# Once glibc has freed a block this large, it reuses the memory of chunks, and no longer maps each one anew.
+np.empty(_CHUNK_ELEMENTS * 16, np.uint8)
 
 
 class Tensor:
@@ -142,6 +144,7 @@ class _Stored(Tensor):
     def array(self) -> np.ndarray:
         if self._file is not None:
             self._file.require_unchanged()
+            self._file.count_read()
         return self._array
 
     def release(self) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from netferry.ir import Node, Size, Sym, Value, sizes
+from netferry.records import NamedTuple
 
 _LARGEST_INSPECTED = 1 << 22
 

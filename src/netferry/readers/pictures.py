@@ -8,13 +8,14 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netferry.errors import InputError
 from netferry.formats.pictures import PictureInput
 from netferry.ir import Value, sizes
+from netferry.records import NamedTuple
 
 if TYPE_CHECKING:
     from PIL.Image import Image

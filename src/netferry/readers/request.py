@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +14,7 @@ from netferry.ir import Graph, Shape, Size, Sym, Type, Value, facts, pairs, size
 from netferry.ir.sizes import Symbol
 from netferry.ops import Builder
 from netferry.readers.pictures import Picture, layout_of
+from netferry.records import NamedTuple
 
 Arrange: TypeAlias = Callable[[Sequence[Any]], tuple[Sequence[object], Mapping[str, object]]]
 Fixed: TypeAlias = bool | int | float | np.ndarray
@@ -82,6 +82,8 @@ class MissingShape(InputError):
     """`example` is a SPEC for each input that the model is known to take."""
 
     def __init__(self, item: Declared, declared: Sequence[Declared], example: Sequence[str] = ()) -> None:
+        import shlex
+
         self.item, self.declared = item, declared
         options = " ".join(f"--input {shlex.quote(spec)}" for spec in example or map(_template, declared))
         rest = "or the same with your own sizes" if example else "with the sizes in place of DIMS, parted by commas"

@@ -82,7 +82,7 @@ def with_equal_sizes_merged(graph: Graph) -> tuple[Graph, dict[Symbol, Size]]:
         return graph, replaced
     for old, new in replaced.items():
         if (heir := sizes.as_symbol(new)) is not None:
-            heir.low, heir.high = max(heir.low, old.low), min(heir.high, old.high)
+            heir.narrow(old.low, old.high)
     _assume_anew(graph, assumptions, replaced)
     return graph.copy(replaced), replaced
 

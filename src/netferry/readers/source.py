@@ -20,7 +20,6 @@ from netferry.ir.sizes import Symbol
 from netferry.ops.quantization import landmarks
 from netferry.readers import shaping
 from netferry.readers.fixing import parse_fixed
-from netferry.readers.nesting import Nesting, is_nested, with_fixed_arguments
 from netferry.readers.pictures import Pictures, layout_of, takes_pixels
 from netferry.readers.request import NO_METHODS, Arrange, Pinned
 from netferry.readers.specs import example_shape, parse_specs, with_differing_sizes_dynamic, with_pixels, with_shapes
@@ -91,15 +90,10 @@ class Source:
             raise InputError(NO_METHODS)
         self._nested: Arrange | None = None
         self._reset: Callable[[], None] = lambda: None
-        if self.module is not None and not _stores_shapes(self.module) and is_nested(inputs):
-            nesting = Nesting(inputs)
-            inputs, inputs2 = nesting.tensors, None if inputs2 is None else nesting.tensors_of(inputs2)
-            self._nested = nesting.arguments
         # Those of the fixed inputs that the reader meets: a number that a live module is called with leaves no trace.
         self._fixed_inputs = self.fixed
-        if self.fixed and self.module is not None and not _stores_shapes(self.module):
-            self._nested = with_fixed_arguments(self.module, self._nested, self.fixed)
-            self._fixed_inputs = {name: x for name, x in self.fixed.items() if isinstance(x, np.ndarray)}
+        if self.module is not None and not _stores_shapes(self.module):
+            inputs, inputs2 = self._flatten(inputs, inputs2)
         first, second = parse_specs(inputs), parse_specs(inputs2)
         self.examples = [specs for specs in (first, second) if specs]
         if self.module is not None and not _stores_shapes(self.module):
@@ -110,6 +104,19 @@ class Source:
             if self.path is not None:
                 raise InputError(f"{self.path} stores no input shapes. Give --input once for each input.")
             raise InputError("a live module needs example inputs. Pass inputs=(x,).")
+
+    def _flatten(self, inputs: object, inputs2: object) -> tuple[object, object]:
+        """The tensors among a live module's arguments."""
+        from netferry.readers.nesting import Nesting, is_nested, with_fixed_arguments
+
+        if is_nested(inputs):
+            nesting = Nesting(inputs)
+            inputs, inputs2 = nesting.tensors, None if inputs2 is None else nesting.tensors_of(inputs2)
+            self._nested = nesting.arguments
+        if self.fixed:
+            self._nested = with_fixed_arguments(self.module, self._nested, self.fixed)
+            self._fixed_inputs = {name: x for name, x in self.fixed.items() if isinstance(x, np.ndarray)}
+        return inputs, inputs2
 
     def _for_capture(self, spec: readers.InputSpec) -> readers.InputSpec:
         """A live module stores no shape, and runs on its examples."""

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netferry._version import __version__
-from netferry.errors import Gap
 from netferry.formats.pictures import PictureInput
 from netferry.ir import Graph, wording
-from netferry.precision.quantizing.results import Quantization
 from netferry.readers.fixing import described
 from netferry.readers.source import Source
-from netferry.tuning.results import Tuning
+from netferry.records import NamedTuple
 from netferry.verify.results import Verdict
-from netferry.writers import Converted, Port, Survey, source_ports
+from netferry.writers import Converted, Port, source_ports
+
+if TYPE_CHECKING:
+    from netferry.precision.quantizing.results import Quantization
+    from netferry.tuning.results import Tuning
 
 FORMAT_VERSION = 1
 
@@ -71,25 +73,15 @@ class Delivery(NamedTuple):
     details: Mapping[str, object] | None = None
     notes: Sequence[str] | None = None
     check: Verdict = Verdict("skipped")
-    quantization: Quantization | None = None
+    quantization: "Quantization | None" = None
     # The further inputs, which take random numbers.
     noise: Sequence[Port] | None = None
-    tuning: Tuning | None = None
+    tuning: "Tuning | None" = None
     # The inputs that take the state, and the outputs that give the next.
     state_inputs: Sequence[Binding] | None = None
     state_outputs: Sequence[Binding] | None = None
     # The inputs that take ones, as many as a size that the net has computed.
     late_inputs: Sequence[Port] | None = None
-
-
-class Fit(NamedTuple):
-    """Whether a target could take the model."""
-
-    converts: bool
-    details: Mapping[str, object] | None = None
-    notes: Sequence[str] | None = None
-    message: str | None = None
-    gaps: Sequence[Gap] | None = None
 
 
 class Model(NamedTuple):
@@ -140,8 +132,8 @@ class Model(NamedTuple):
         result: Converted,
         files: Sequence[Path],
         check: Verdict,
-        quantization: Quantization | None = None,
-        tuning: Tuning | None = None,
+        quantization: "Quantization | None" = None,
+        tuning: "Tuning | None" = None,
     ) -> Delivery:
         lowered, state = result.lowered, [Port(*part[:3]) for part in self.state or ()]
         further = lowered.inputs[len(self.inputs) + len(state) :]
@@ -172,59 +164,3 @@ class Report(NamedTuple):
     @staticmethod
     def of(model: Model, targets: Mapping[str, Delivery]) -> "Report":
         return Report(model, all(entry.check.status == "passed" for entry in targets.values()), targets)
-
-
-class Inspection(NamedTuple):
-    model: Model
-    ops: Mapping[str, int]
-    modules: Sequence[str]
-    parameters: int
-    parameter_bytes: int
-    flops: int
-    targets: Mapping[str, Fit]
-
-
-class Surveyed(NamedTuple):
-    """Of `inspect` on converted files. In JSON, the survey's fields stand at the top level."""
-
-    format_version: int
-    netferry: str
-    source: SourceName
-    survey: Survey
-    # What the source calls the inputs and outputs, if a report says so.
-    source_names: Mapping[str, str]
-
-
-class Latency(NamedTuple):
-    median: float
-    min: float
-    max: float
-
-
-class TypeTime(NamedTuple):
-    type: str
-    count_: int
-    ms: float
-
-
-class LayerTime(NamedTuple):
-    layer: str
-    type: str
-    ms: float
-
-
-class Benchmark(NamedTuple):
-    runtime: str
-    threads: int
-    runs: int
-    shapes: Sequence[Sequence[int]]
-    ms: Latency
-    types: Sequence[TypeTime]
-    layers: Sequence[LayerTime]
-
-
-class Support(NamedTuple):
-    """Each framework's ops that can be read, and how each of netferry's own ops reaches each target."""
-
-    sources: Mapping[str, Sequence[str]]
-    ops: Mapping[str, Mapping[str, str]]

@@ -8,11 +8,12 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from netferry.errors import InputError
 from netferry.readers.fixing import parse_fixed
 from netferry.readers.pictures import Pictures, is_picture
+from netferry.records import NamedTuple
 from netferry.report import FORMAT_VERSION, Binding, Model, Report
 from netferry.writers import Port, Survey
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from netferry.errors import listed, remedies_of, without_remedies
-from netferry.report import Benchmark, Delivery, Inspection, Model, Report, Support, Surveyed
+from netferry.records import NamedTuple
+from netferry.report import Delivery, Model, Report
+
+if TYPE_CHECKING:
+    from netferry.report.answers import Benchmark, Inspection, Support, Surveyed
 
 _ASSUMPTIONS_SHOWN, _NAMES_SHOWN, _STATE_SHOWN = 4, 3, 8
 

@@ -1,9 +1,9 @@
 """What a check finds. The field names are the report's keys; an infinite error means NaN, infinity or another size."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from netferry.ir import Origin
+from netferry.records import NamedTuple
 
 _KINDS = {
     "given": "the given inputs",

@@ -7,11 +7,12 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from netferry import rewrite
 from netferry.formats.pictures import PictureInput
 from netferry.ir import Graph, Origin, Shape, Value, facts, pairs
+from netferry.records import NamedTuple
 from netferry.writers.lowering import Fork, Taken
 from netferry.writers.plan import Integers, Plan, Planned
 

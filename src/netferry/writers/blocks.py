@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from netferry.ir import Attrs, Quantized, Tensor, Value
 from netferry.ir.blocks import block_counts, cut
 from netferry.ir.tensor import deferred, rowwise
 from netferry.ops import Builder
+from netferry.records import NamedTuple
 from netferry.writers.lowering import NoShortcut
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -27,6 +28,16 @@ class NoShortcut(Decline):
 
 class Table(dict[str, list[Lowering]]):
     """Op name -> lowerings, tried in order. `@table("conv")` adds one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The ops that few models have, each with the module that holds all its lowerings and is imported for it.
+        self.late: dict[str, str] = {}
+
+    def of(self, name: str) -> Sequence[Lowering]:
+        if name in self.late:
+            importlib.import_module(self.late[name])
+        return self.get(name, ())
 
     def __call__(self, *names: str) -> Callable[[Function], Function]:
         def add(function: Function) -> Function:
@@ -104,7 +115,7 @@ class Lowerer(Builder, Generic[Handle]):
 
     def candidates(self, node: Node) -> Sequence[Lowering]:
         own = node.op.lowerings.get(self.target)
-        return [own] if own else self.table.get(node.op.name, ())
+        return [own] if own else self.table.of(node.op.name)
 
     def choose(self, *ways: Way[Result]) -> Result:
         """The result of the cheapest way that does not decline, as one does if the release lacks its layers.

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import NamedTuple
 
 from netferry.ir import Node, Origin, facts, sizes
+from netferry.records import NamedTuple
 
 
 class Precision(IntEnum):

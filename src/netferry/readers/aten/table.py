@@ -21,8 +21,11 @@ from netferry.readers.aten.prepacked import Clamped, Prepacked
 from netferry.readers.common.misfits import items_of, shown
 from netferry.readers.common.table import Function, Importer, Table
 
-_COMMON = """activations arithmetic attention convolution creation indexing joining normalization pooling products
-    reductions resizing shapes"""
+# Loaded in this order, as far as a model needs. No two of these groups have an operator in common.
+_COMMON = (
+    "activations arithmetic convolution normalization pooling reductions shapes",
+    *("products", "joining", "attention", "resizing", "creation", "indexing"),
+)
 _RARE = """algebra complex_numbers distances fourier losses mathematics mobile noise packed pooling_variants
     quantization quantized_decomposed quantized_layers rearranging recurrent scans scattering sorting special
     transformer vision"""
@@ -143,17 +146,22 @@ def _load(families: str) -> None:
         importlib.import_module(f"{__package__}.importers.{family}")
 
 
+def _load_all() -> None:
+    for families in (*_COMMON, _RARE):
+        _load(families)
+
+
 def names() -> list[str]:
-    _load(_COMMON)
-    _load(_RARE)
+    _load_all()
     return sorted(IMPORTERS)
 
 
 def knows(name: str) -> bool:
-    _load(_COMMON)
-    if name not in IMPORTERS:
-        _load(_RARE)
-    return name in IMPORTERS
+    for families in (*_COMMON, _RARE):
+        _load(families)
+        if name in IMPORTERS:
+            return True
+    return False
 
 
 def call(b: Builder, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
@@ -162,7 +170,7 @@ def call(b: Builder, name: str, args: Sequence[object], kwargs: Mapping[str, obj
         raise Decline("netferry has no importer for this operator")
     found = _overload(b, name, args, kwargs)
     if found is None:
-        _load(_RARE)
+        _load_all()
         found = _overload(b, name, args, kwargs)
     if found is None and name in _FALLBACKS and _holds_complex([*args, *kwargs.values()]):
         return _FALLBACKS[name](b, name, args, kwargs)

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from netferry.ir import Value
+from netferry.records import NamedTuple
 
 
 class Rule(NamedTuple):

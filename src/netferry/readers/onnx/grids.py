@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from netferry.ir import Shape, Size, Value, facts
 from netferry.ops import Builder
 from netferry.ops.declaration import with_size
+from netferry.records import NamedTuple
 
 
 class Span(NamedTuple):

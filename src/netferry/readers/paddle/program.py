@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from netferry.errors import Decline, InputError
 from netferry.ops.attributes import Invalid
+from netferry.records import NamedTuple
 
 DTYPE_NAMES = {
     0: "bool",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar, overload
 
 from netferry.errors import Decline
 from netferry.ir import Size, Value
@@ -12,6 +12,7 @@ from netferry.ops import Builder
 from netferry.ops.attributes import Invalid
 from netferry.readers.common.operands import Complex
 from netferry.readers.paddle.program import Block, Slot, names_in
+from netferry.records import NamedTuple
 
 Item = TypeVar("Item")
 

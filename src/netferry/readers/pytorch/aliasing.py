@@ -9,7 +9,7 @@ they depend on a dynamic size, reading it afterwards assumes that the size is li
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from netferry.errors import Decline
 from netferry.ir import Type, Value, facts
@@ -17,6 +17,7 @@ from netferry.ops import Builder
 from netferry.readers import aten
 from netferry.readers.pytorch import views
 from netferry.readers.pytorch.views import Layout, View
+from netferry.records import NamedTuple
 
 _DOUBT = "it writes to a tensor that may or may not share memory with one that is read later; clone one of them"
 

@@ -6,7 +6,6 @@ Only a reading shows what changes, so the program is read again with that as inp
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from netferry.readers import aten
 from netferry.readers.common.operands import from_pairs
 from netferry.readers.pytorch.aliasing import Cell, Content, Handle, Unknown, parts_of
 from netferry.readers.pytorch.dispatch import NUMBERS, Dispatcher
+from netferry.records import NamedTuple
 
 FIRST_CALL = "The converted model gives the outputs of the first call. --stateful carries state from call to call."
 FIXED_FORM = "Start it as a tensor of its final shape and dtype, such as zeros, and keep it so."

@@ -103,7 +103,7 @@ _BUILDERS: dict[tuple[str, str], Callable[..., object]] = {
 }
 
 
-_DATA_OPCODES = """PROTO FRAME STOP MARK NONE NEWTRUE NEWFALSE BININT BININT1 BININT2 LONG1 BINFLOAT
+_DATA_OPCODES = """PROTO MARK NONE NEWTRUE NEWFALSE BININT BININT1 BININT2 LONG1 BINFLOAT
     BINUNICODE SHORT_BINUNICODE EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 EMPTY_LIST APPEND APPENDS EMPTY_DICT BINPUT
     LONG_BINPUT MEMOIZE BINPERSID GLOBAL STACK_GLOBAL"""
 _CONTAINERS = (list, tuple, dict)
@@ -121,12 +121,18 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, archive: Archive, entry: str, storages: str) -> None:
         self._data = archive.read(entry)
-        super().__init__(io.BytesIO(self._data))
+        super().__init__(file := io.BytesIO(self._data))
+        self.read, self.readline, self.stack, self.metastack = file.read, file.readline, [], list[object]()
+        self.append = self.stack.append
         self._archive, self._entry, self._storages = archive, entry, storages
         self._shares_containers = False
 
     def content(self) -> object:
-        root = self.load()
+        """As `load`, which takes twice as long by reading each byte through its frames."""
+        read, dispatch = self.read, self.dispatch
+        while (code := read(1)) != pickle.STOP:
+            dispatch[code[0]](self)
+        root = self.stack.pop()
         if self._shares_containers:
             _check_unshared_size(root, len(self._data) + limits.NODES)
         return root
@@ -171,8 +177,9 @@ class _Unpickler(pickle._Unpickler):
             self._shares_containers = True
         self.stack.append(item)
 
-    dispatch: ClassVar[dict[int, Callable[..., None]]] = {
+    dispatch: ClassVar[dict[int, Callable[..., object]]] = {
         **{code: pickle._Unpickler.dispatch[code] for name in _DATA_OPCODES.split() for code in getattr(pickle, name)},
+        pickle.FRAME[0]: lambda self: self.read(8),
         pickle.REDUCE[0]: _call,
         pickle.NEWOBJ[0]: _call,
         pickle.BUILD[0]: _build,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from netferry.ir import Graph, Node, Shape, Size, Sym, Value, facts, sizes
 from netferry.ops import Builder
 from netferry.readers import aten
 from netferry.readers.pytorch.faults import expected
+from netferry.records import NamedTuple
 
 Elements = TypeVar("Elements", bound=Value | aten.Complex)
 _INVERTIBLE = ("reshape", "transpose", "slice", "split")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from netferry.formats.archive import Archive
@@ -14,6 +12,7 @@ from netferry.readers.pytorch import aliasing, views
 from netferry.readers.pytorch.aliasing import Cell, Handle
 from netferry.readers.pytorch.dispatch import Dispatcher
 from netferry.readers.pytorch.views import Layout
+from netferry.records import NamedTuple
 
 # A complex ScalarType -> that of its parts
 COMPLEX_PARTS = {8: 5, 9: 6, 10: 7}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from netferry.errors import Decline
 from netferry.ir import Shape, Size, Value, sizes
 from netferry.ops import Builder
+from netferry.records import NamedTuple
 
 # Adding any score to a number this large leaves it unchanged, so adding it is the same as filling with it.
 ABSORBING = 1e20

@@ -6,10 +6,9 @@ axis stays as it is. So ordinary reshapes bring the blob into a shape in which i
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from netferry.formats.ncnn_layers import AXES, Params
 from netferry.ir import Shape, Size, sizes
+from netferry.records import NamedTuple
 from netferry.writers.ncnn.reshapes import own_params
 from netferry.writers.ncnn.views import MOST_AXES
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from netferry.formats.ncnn_layers import Param, numbered
 from netferry.ir import Quantized, Tensor
+from netferry.ir.mapping import reserved
 from netferry.writers import Progress
 from netferry.writers.ncnn.net import LARGEST_HALF, Layer, Weight
 
@@ -65,7 +66,8 @@ def write_weights(
         file.write(bytes(-file.tell() % 4))
         return largest
 
-    with path.open("wb", buffering=1 << 16) as file, np.errstate(all="ignore"):
+    least = sum(_least_bytes(weight, halved(layer)) for layer in layers for weight in layer.weights)
+    with reserved(path, least) as file, np.errstate(all="ignore"):
         for layer in layers:
             for weight in layer.weights:
                 if weight.tagged and (table := _table(weight.tensor)) is not None:
@@ -83,6 +85,11 @@ def write_weights(
                 scales.setdefault(layer, []).append(1.0 if layer.weights[0].holds_levels else largest)
                 done += weight.tensor.size * 4
     return scales
+
+
+def _least_bytes(weight: Weight, halved: bool) -> int:
+    is_small = weight.holds_levels or isinstance(weight.tensor, Quantized)
+    return weight.tensor.size * (1 if is_small else 2 if halved else 4)
 
 
 def _table(tensor: Tensor) -> np.ndarray | None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from netferry.ir import Attrs, Value
+from netferry.records import NamedTuple
 from netferry.writers.lowering import NoShortcut
 from netferry.writers.ncnn.arithmetic import quotient, require_exact
 from netferry.writers.ncnn.target import Ncnn, lowers

@@ -7,10 +7,10 @@ few channels on both sides. A rule here overrides that only where a count of the
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from netferry.formats.ncnn_layers import Feature
 from netferry.ir import Attrs, Shape, Size
+from netferry.records import NamedTuple
 
 # Channels are packed in fours at least; in eights with AVX, or in fp16 on ARM; and in sixteens with AVX-512.
 PACK, WIDE_PACK, _WIDEST_PACK = 4, 8, 16

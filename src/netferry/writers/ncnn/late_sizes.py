@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from netferry.ir import Attrs, Node, Origin, Size, Sym, Value, facts, sizes
 from netferry.ir.facts import Assumption
 from netferry.ir.graph import sizes_in
 from netferry.ir.sizes import Symbol
+from netferry.records import NamedTuple
 from netferry.writers.ncnn import net
 from netferry.writers.ncnn.movement import LONGEST_GATHER
 from netferry.writers.ncnn.net import Blob, Layer

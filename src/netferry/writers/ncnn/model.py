@@ -34,14 +34,11 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     matrix_rows,
     movement,
     net,
-    noise,
     pins,
     poles,
-    ranking,
     recurrent,
     reductions,
     releases,
-    resizing,
     rotary,
     roundings,
     spatial,
@@ -56,12 +53,14 @@ from netferry.writers.ncnn.target import Ncnn, boundary_shape, lowers, shape_par
 from netferry.writers.ncnn.views import View
 from netferry.writers.plan import Plan, Planned, Precision
 
+_LATE = {"random": "noise", "topk": "ranking", "resize": "resizing"}
 _OWN_WEIGHTS = "Each ncnn layer holds its own, since one that takes them as an input is several times slower."
 _ONLY_THE_SCRIPT = "ncnn then rounds them. The script and the C++ header stop with an error; other callers do not."
+lowers.late = {op: f"{__package__}.{family}" for op, family in _LATE.items()}
 
 
 def native_ops() -> list[str]:
-    return sorted(name for name, found in lowers.items() if found != [late_sizes.inexpressible])
+    return sorted(name for name in {*lowers, *_LATE} if lowers.of(name) != [late_sizes.inexpressible])
 
 
 class NcnnModel:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 from netferry.formats.ncnn_layers import Activation, Params
 from netferry.ir import Node, Origin, Shape, Tensor
+from netferry.records import NamedTuple
 
 _TAKES_ACTIVATION = re.compile(r"(Convolution|Deconvolution)(DepthWise)?([13]D)?|InnerProduct")
 _FUSABLE = {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from netferry.ir import Value
+from netferry.records import NamedTuple
 from netferry.writers.ncnn.arithmetic import quotient, unary_code
 from netferry.writers.ncnn.target import Ncnn
 

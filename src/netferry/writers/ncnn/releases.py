@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from netferry.errors import InputError
 from netferry.formats.ncnn_layers import INT8_BY_ROW, Binary, Param, Resize, Unary
+from netferry.records import NamedTuple
 
 # As they are tagged. The wheel of 20260113 is dated a day later.
 RELEASES = (20240102, 20240410, 20240820, 20241226, 20250428, 20250503, 20250916, 20260113, 20260526, 20261020)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from netferry.ir import Graph, Shape, Size, facts, sizes, wording
 from netferry.ir.graph import substituted
+from netferry.records import NamedTuple
 from netferry.writers import Port
 from netferry.writers.ncnn.late_sizes import Stage
 from netferry.writers.ncnn.net import Blob

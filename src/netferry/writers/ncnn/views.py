@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from netferry.ir import Shape, Size, sizes
+from netferry.records import NamedTuple
 from netferry.writers.ncnn.net import Blob
 
 MOST_AXES = 4

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
+
+from netferry.records import NamedTuple
 
 # f, d: float32, float64. b, h, i, q: int8 to int64. B, H, I, Q: uint8 to uint64. ?: bool.
 # float16 goes with float32, since onnxruntime casts around the kernels that lack it.

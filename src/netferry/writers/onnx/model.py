@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from netferry.errors import InputError
 from netferry.formats.protobuf import field_header
 from netferry.ir import Graph, Tensor
+from netferry.ir.mapping import reserved
+from netferry.records import NamedTuple
 from netferry.writers import Port, Probe, Progress, repeats
 from netferry.writers.onnx.draft import Draft, Step, Wire
 from netferry.writers.onnx.lowerer import OnnxLowerer
@@ -124,7 +126,7 @@ class Model:
                     _point_outside(header, name, offsets[tensor.key], tensor.nbytes)
         pieces = [_initializer(header, tensor) for header, (_, tensor) in zip(headers, self._weights)]
         length = len(graph) + sum(len(head) + (tensor.nbytes if tensor else 0) for head, tensor in pieces)
-        with paths[0].open("wb") as file:
+        with reserved(paths[0], length) as file:
             file.write(self._messages.model.SerializeToString() + field_header(_GRAPH_FIELD, length) + graph)
             for head, inline in pieces:
                 file.write(head)

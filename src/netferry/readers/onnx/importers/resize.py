@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from netferry.readers.common.checks import padded, present
 from netferry.readers.onnx.importers.elementwise import floating
 from netferry.readers.onnx.live import INDEX
 from netferry.readers.onnx.table import Call, imports
+from netferry.records import NamedTuple
 
 _SINGLE = np.float32
 _LARGEST_TRIED = 1 << 14

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from netferry.readers.common.constraints import Floats
 from netferry.readers.common.operands import Setting, ints, size_list
 from netferry.readers.paddle.importers.layers import pads_of
 from netferry.readers.paddle.table import Context, imports
+from netferry.records import NamedTuple
 
 _NO_MAXIMUM = float(np.finfo(np.float32).min)
 

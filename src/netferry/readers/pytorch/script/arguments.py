@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from netferry.readers.pytorch.script.frozen import FrozenLengths
 from netferry.readers.pytorch.script.objects import Object
 from netferry.readers.pytorch.weights import Stored
 from netferry.readers.request import Declared, Request
+from netferry.records import NamedTuple
 
 _NUMBERS = {"int": np.int64, "float": np.float32, "bool": np.bool_}
 _METHODS_SHOWN = 12

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from netferry.errors import Decline
 from netferry.ir import Sym, Value, sizes
@@ -13,6 +13,7 @@ from netferry.readers.pytorch.aliasing import Cell, Handle, Unknown, is_doubted
 from netferry.readers.pytorch.dispatch import NUMBERS, Dispatcher
 from netferry.readers.pytorch.script.journal import Place, Trial, decline_for
 from netferry.readers.pytorch.script.objects import UNINITIALIZED, Object
+from netferry.records import NamedTuple
 
 _CONTAINERS = (list, tuple, dict, python_ops.Record)
 _NO_TENSOR = "a value that is neither a real tensor nor a number depends on it"

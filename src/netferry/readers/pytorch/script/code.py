@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from netferry.errors import InputError
 from netferry.formats.archive import Archive
 from netferry.readers.pytorch import locations, pickles
 from netferry.readers.pytorch.faults import ProgramError, expected
+from netferry.records import NamedTuple
 
 Definition = TypeVar("Definition", bound=ast.stmt)
 _DEFINITION = re.compile(r"^(?:class|def) (\w+)\(?(\w*)", re.MULTILINE)

@@ -6,7 +6,6 @@ Such a list holds one unknown tensor in place of all those items, so any use tha
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from netferry.errors import Decline
 from netferry.ir import Size
@@ -14,6 +13,7 @@ from netferry.readers.pytorch.aliasing import Handle
 from netferry.readers.pytorch.dispatch import Dispatcher
 from netferry.readers.pytorch.faults import expected
 from netferry.readers.pytorch.script import objects
+from netferry.records import NamedTuple
 
 _REASON = "it uses a list whose length is known only at run time; stack or concatenate that list"
 _JOINS = ("aten::cat", "aten::concat", "aten::concatenate")

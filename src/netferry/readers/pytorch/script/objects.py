@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import NamedTuple
 
 from netferry.errors import Decline
 from netferry.ir import Size, Sym, Value, facts
@@ -19,6 +18,7 @@ from netferry.readers.pytorch.dispatch import NUMBERS, Dispatcher, leaves
 from netferry.readers.pytorch.faults import ProgramError, expected
 from netferry.readers.pytorch.script.code import Class
 from netferry.readers.pytorch.views import Layout
+from netferry.records import NamedTuple
 
 # What a variable holds on a path that never reads it, such as the result before an early return.
 UNINITIALIZED = object()

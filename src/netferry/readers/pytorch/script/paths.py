@@ -6,13 +6,13 @@ The program is read once for each path, and all that follows the branch goes int
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from netferry.errors import Decline
 from netferry.ir import Graph, Node, Origin, Size, Value, facts, sizes
 from netferry.ir.sizes import Symbol
 from netferry.ops import Builder
 from netferry.readers.common import loops
+from netferry.records import NamedTuple
 
 _MOST_READINGS = 16
 

@@ -68,14 +68,21 @@ class State:
         return owner.attributes[name]
 
     def _enter(self, owner: Object, name: str, item: object) -> None:
-        path, parts = f"{owner.path}.{name}".lstrip("."), Parts.of(item)
-        owner.attributes[name] = parts.holding(map(self._carrier.enter, _paths(path, parts.outline), parts.items))
-        self._entered.append((owner, name, path, parts.outline))
+        path, outline = f"{owner.path}.{name}".lstrip("."), None
+        if isinstance(item, (list, tuple, dict)):
+            outline, items = parts = Parts.of(item)
+            owner.attributes[name] = parts.holding(map(self._carrier.enter, _paths(path, outline), items))
+        else:
+            owner.attributes[name] = self._carrier.enter(path, item)
+        self._entered.append((owner, name, path, outline))
 
     def finish(self, results: object) -> Graph:
         assigned: dict[str, object] = {}
         for owner, name, path, outline in self._entered:
-            if (parts := Parts.of(owner.attributes.get(name))).outline == outline:
+            item = owner.attributes.get(name)
+            if outline is None and not isinstance(item, (list, tuple, dict)):
+                assigned[path] = item
+            elif (parts := Parts.of(item)).outline == outline:
                 assigned.update(zip(_paths(path, outline), parts.items))
             elif self._journal.d.lost is None:
                 self._carrier.cannot_carry(path, "a call changes how many items it holds")

@@ -19,11 +19,10 @@ from netferry.readers.common.loops import Budget
 from netferry.readers.pytorch.aliasing import Handle, is_unknown
 from netferry.readers.pytorch.carrier import Findings
 from netferry.readers.pytorch.faults import ProgramError, expected, paired
-from netferry.readers.pytorch.script import branches, carrying
+from netferry.readers.pytorch.script import carrying
 from netferry.readers.pytorch.script.code import Function
 from netferry.readers.pytorch.script.expressions import Evaluator, Frame, Raised
 from netferry.readers.pytorch.script.journal import decline_for
-from netferry.readers.pytorch.script.loops import Loop
 from netferry.readers.pytorch.script.objects import Object
 from netferry.readers.pytorch.script.paths import Route
 
@@ -144,6 +143,8 @@ class Interpreter(Evaluator):
 
     def _merge(self, node: ast.If, test: Value) -> Sequence[ast.stmt]:
         """Read both paths, and give what is left to run: nothing, or one path if the other raises an error."""
+        from netferry.readers.pytorch.script import branches
+
         lasting = _assigned(node.body) & _assigned(node.orelse) | self._outliving(node)
         self._forget(_assigned([node]) - lasting)
         with self.journal.new_body() as first, self.journal.new_body() as second:
@@ -219,6 +220,8 @@ class Interpreter(Evaluator):
     def _add_loop(
         self, node: ast.For | ast.While, trips: Size | None, going: object, begin: Callable[[Sym], None] | None = None
     ) -> None:
+        from netferry.readers.pytorch.script.loops import Loop
+
         def step(index: Sym) -> object:
             self._steps.spend()
             if begin:
