@@ -95,7 +95,7 @@ LAYERS = {
     "GRU": _RECURRENT,
     "Gemm": "alpha=0 beta=1 transA=2 transB=3 constantA=4 constantB=5 constantC=6 constantM=7 constantN=8 constantK=9 "
     "constant_broadcast_type_C=10 output_N1M=11 output_elempack=12 output_transpose=14 quantize_term=18 "
-    "constant_TILE_M=20 constant_TILE_K=22",
+    "constant_TILE_M=20 constant_TILE_N=21 constant_TILE_K=22",
     "GridSample": "sample_type=0 padding_mode=1 align_corner=2 permute_fusion=3",
     "GroupNorm": "group=0 channels=1 eps=2 affine=3",
     "HardSigmoid": "alpha=0 beta=1",

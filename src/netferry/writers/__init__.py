@@ -124,7 +124,7 @@ class Tunable(Lowered, Protocol):
 
 
 @runtime_checkable
-class WithHeader(Lowered, Protocol):
+class WithHeader(Protocol):
     def header(self, stem: str, pictures: Sequence[PictureInput]) -> str:
         """C++ that loads and runs the files of this stem."""
 

@@ -28,6 +28,8 @@ from netferry.writers.ncnn.target import Ncnn, lowers
 from netferry.writers.ncnn.views import View
 
 _LENGTHS = (128, 64, 32)
+# A tile of weights that fits a phone's second-level cache.
+_TILE_BYTES = 1 << 17
 _ONLY_SPACE = "On ncnn, 4-bit weights save only space: they run far slower than 8-bit or float ones."
 
 
@@ -54,6 +56,9 @@ def _in_blocks(t: Ncnn, x: Value, given: Quantized, bias: Value | None) -> View:
     ]
     params = Params(quantize_term=matrix.bits * 100 + GEMM_BLOCKS.index(block))
     params.update(constant_broadcast_type_C=GemmBias.N if bias else GemmBias.NONE)
+    if matrix.bits == 8:
+        # These weights lie in whole rows, so ncnn's own tiles would jump about in them. Few rows wait on memory.
+        params.update(constant_TILE_K=depth, constant_TILE_N=max(8, _TILE_BYTES // depth // 8 * 8))
     result = _gemm(t, x, weights, params, may_transpose=matrix.bits == 8)
     if not exact:
         t.rounded_again[result.blob.layer] = ROUNDED_AGAIN
