@@ -142,12 +142,8 @@ def _rules() -> Iterator[Rule]:
     rows = [((512, 799), 512, 3, 2), ((32, 8000), 32, 7), ((16, 2000), 16, 3), ((512, 8), 512, 3), ((128, 4), 128, 3)]
     rows += [((768, 49), 768, 128, 1, 16), ((256, 1000), 256, 5, 1, 256), ((30, 1000), 30, 5, 1, 30)]
     yield Rule("1-D as an image", _patched(Work, "gains_as_image", lambda _: False), [_layer(*row) for row in rows])
-    rows = [
-        ((32, 8, 28, 28), 32, 3),
-        ((3, 8, 56, 56), 32, 3, 2),
-        ((48, 8, 28, 28), 48, 3, 1, 48),
-        ((1, 9, 56, 56), 1, 3),
-    ]
+    rows = [((32, 8, 28, 28), 32, 3), ((3, 8, 56, 56), 32, 3, 2), ((1, 9, 56, 56), 1, 3), ((8, 9, 28, 28), 1, 3)]
+    rows += [((width, 8, 28, 28), width, 3, 1, width) for width in (48, 54)]
     yield Rule("3-D as images", _lacking("conv", volumes.volume), [_layer(*row) for row in rows])
     for name, rows in {
         "few outputs": [((32, 80, 80), outputs, kernel) for kernel in (3, 7) for outputs in (1, 3, 4)],

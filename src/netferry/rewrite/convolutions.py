@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from typing import TypeGuard
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _LONGEST_DETOUR = 4
 _MANY_INPUTS = 32
 
 
-def is_rewritable(node: Node | None) -> bool:
+def is_rewritable(node: Node | None) -> TypeGuard[Node]:
     """Whether it is a convolution in full floats, whose weights are not too large to copy where others use them too."""
     if node is None or node.op.name != "conv" or node.output.dtype.kind != "f" or node.output.dtype.itemsize < 4:
         return False
@@ -37,22 +38,23 @@ def merge_branches(b: Builder, m: Attrs) -> Value | None:
     """Of a sum over one input, a convolution takes in each smaller one, and the input itself, as in RepVGG."""
     terms = _terms(m.root)
     for (first, host), (second, guest) in itertools.permutations(enumerate(terms), 2):
-        if len(host.uses) == 1 and is_rewritable(host.producer) and host.shape == guest.shape == m.root.output.shape:
-            found = _as_weights_of(b, host.producer, guest)
+        layer = host.producer
+        if len(host.uses) == 1 and is_rewritable(layer) and host.shape == guest.shape == m.root.output.shape:
+            found = _as_weights_of(b, layer, guest)
             if found is not None:
-                (x, w, bias), (extra, shift) = host.producer.inputs, found
+                (x, w, bias), (extra, shift) = layer.inputs, found
                 rest = [term for index, term in enumerate(terms) if index not in (first, second)]
                 # A layer that bears the host's name must give the host's result or the whole sum.
-                b.origin = b.origin if rest else host.producer.origin
+                b.origin = b.origin if rest else layer.origin
                 bias = b.add(bias, shift) if bias and shift else bias or shift
-                result = b.conv(x, b.add(w, extra), bias, **host.producer.attrs)
+                result = b.conv(x, b.add(w, extra), bias, **layer.attrs)
                 b.origin = m.root.origin
                 return functools.reduce(b.add, rest, result)
     return None
 
 
 def _terms(root: Node) -> list[Value]:
-    terms, pending = [], root.inputs[::-1]
+    terms, pending = list[Value](), root.inputs[::-1]
     while pending:
         term = pending.pop()
         if term.made_by("add") and len(term.uses) == 1 and len(terms) + len(pending) + 2 <= _MOST_BRANCHES:
@@ -90,7 +92,7 @@ def _reach(taps: int, dilation: int, before: int) -> tuple[int, ...]:
 
 def _placed(rows: np.ndarray, kernel: tuple[int, ...], places: tuple[tuple[int, ...], ...]) -> np.ndarray:
     result = np.zeros((*rows.shape[:2], *kernel), rows.dtype)
-    result[(..., *np.ix_(*places))] = rows
+    result[np.ix_(range(len(rows)), range(rows.shape[1]), *places)] = rows
     return result
 
 
@@ -108,14 +110,15 @@ def convolve_before_enlarging(b: Builder, m: Attrs) -> Value | None:
     enlarged = b.resize(b.conv(resize.inputs[0], shares[at], m.bias), **resize.attrs)
     if len(parts) == 1:
         return enlarged
-    others = (row[:at] + row[at + 1 :] for row in (parts, shares))
-    return b.add(b.conv(*(b.concat(row, 1) if len(row) > 1 else row[0] for row in others)), enlarged)
+    others = [row[:at] + row[at + 1 :] for row in (parts, shares)]
+    rest, weight = (b.concat(row, 1) if len(row) > 1 else row[0] for row in others)
+    return b.add(b.conv(rest, weight), enlarged)
 
 
 def _gains_from_order(part: Value, outputs: int) -> bool:
-    if not part.made_by("resize") or len(part.uses) > 1 or not isinstance(part.shape[1], int):
+    if (resize := part.made_by("resize")) is None or len(part.uses) > 1 or not isinstance(part.shape[1], int):
         return False
-    before, after = (sizes.example(sizes.product(x.shape[2:])) for x in (part.producer.inputs[0], part))
+    before, after = (sizes.example(sizes.product(x.shape[2:])) for x in (resize.inputs[0], part))
     return bool(before and after and after >= 2 * before) and part.shape[1] >= min(outputs, _MANY_INPUTS)
 
 

@@ -142,6 +142,7 @@ def channel_map(b: Builder, y: Value, x: Value) -> tuple[np.ndarray, np.ndarray]
     if node.op.name == "batch_norm" and len(others) == 4 and node.inputs[0] is x:
         found = _norm_as_map(node)
     elif node.op.name in ("mul", "add", "sub") and len(others) == 1 and (vector := along(b, others[0], x, 1)):
+        assert vector.const is not None
         c, sign = vector.const.array(), -1 if node.op.name == "sub" else 1
         found = (
             (c, 0 * ones) if node.op.name == "mul" else (ones, sign * c) if node.inputs[0] is x else (sign * ones, c)

@@ -59,7 +59,7 @@ class Work(NamedTuple):
         """Its transforms cost more than they save on few inputs, and its weights, four times as many, on few tiles."""
         one_tile = all(isinstance(size, int) and size <= _TILE for size in self.places)
         saves_little = math.prod(map(_winograd_share, self.places)) >= 1 / 2
-        return self.inputs <= PACK or (self._takes_sgemm() and (one_tile or saves_little))
+        return self.inputs < PACK or (self._takes_sgemm() and (one_tile or saves_little))
 
     def gains_as_image(self) -> bool:
         """The 1-D layers have only a direct kernel, and with groups not even a vector one."""

@@ -8,11 +8,9 @@ from netferry.ir import Attrs, Quantized, Value, facts, sizes
 from netferry.writers.lowering import NoShortcut, Way
 from netferry.writers.ncnn import convolutions
 from netferry.writers.ncnn.batches import over_one_image
+from netferry.writers.ncnn.kernels import PACK
 from netferry.writers.ncnn.target import Ncnn, lowers
 from netferry.writers.ncnn.views import View
-
-# With fewer products for each element of the input, copying that costs more than the better kernel saves.
-_LEAST_PRODUCTS = 32
 
 
 @lowers.first("conv")
@@ -21,9 +19,11 @@ def volume(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | 
         raise NoShortcut("it has no window over three axes")
     if a.pad_mode != "constant" or not sizes.is_static(a.before + a.after) or isinstance(w.const, Quantized):
         raise NoShortcut("its padding is not plain, or its weight must keep its levels")
-    products = w.const.size // x.shape[1] // (a.strides[0] * a.strides[1] * a.strides[2])
+    # The layers for images have no vector kernel either for so few channels, or depthwise for part of a pack.
+    outputs, inputs = w.const.shape[:2]
+    unpacked = max(outputs, inputs) < PACK or (outputs == a.groups and inputs == 1 and outputs % PACK != 0)
     ways: list[Way[View | Value]] = [
-        Way("frames", lambda: _over_frames(t, a, x, w, bias), products < _LEAST_PRODUCTS),
+        Way("frames", lambda: _over_frames(t, a, x, w, bias), unpacked),
         Way("3-D layer", lambda: convolutions.convolution(t, a, x, w, bias), 1 / 2),
     ]
     return t.choose(*ways)
