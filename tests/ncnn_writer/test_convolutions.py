@@ -54,7 +54,7 @@ def test_a_chain_over_a_sequence_is_reshaped_only_at_its_ends():
         ((1, 24, 3), 20, 1, "Convolution1D"),
         ((1, 24, 30), 1, 1, "Convolution1D"),
         ((1, 8, 30), 16, 1, "Convolution1D"),
-        ((1, 6, 30), 6, 6, "ConvolutionDepthWise1D"),
+        ((1, 3, 30), 3, 3, "ConvolutionDepthWise1D"),
     ],
 )
 def test_a_sequence_becomes_an_image_where_that_has_a_better_kernel(shape, outputs, groups, type):
@@ -90,11 +90,19 @@ def test_narrow_groups_are_joined_to_fill_a_pack(groups, written):
     check(graph, weights(1, 24, 6, 9))
 
 
+@pytest.mark.parametrize(("kernel", "written"), [((5, 5), [12]), ((3, 3), [10]), ((4,), [12]), ((2, 3, 3), [12, 12])])
+def test_a_depthwise_layer_on_its_own_repeats_channels_to_fill_a_pack(kernel, written):
+    shape = (1, 10, *(7, 6, 5)[: len(kernel)])
+    graph = convolution(shape, 10, kernel, 10)
+    assert [layer.params["group"] for layer in working_layers(graph)] == written
+    check(graph, weights(*shape))
+
+
 @pytest.mark.parametrize(("kernel", "stride"), [((3, 3, 3), 2), ((1, 3, 3), 1), ((3, 1, 1), 1)])
 def test_a_volume_is_convolved_as_images(kernel, stride):
     graph = convolution((1, 8, 5, 6, 7), 16, kernel, strides=stride)
     assert [layer.type for layer in working_layers(graph)] == ["Convolution"]
-    assert "3-D layer" in check_every_way(graph, weights(1, 8, 5, 6, 7))
+    assert "whole" in check_every_way(graph, weights(1, 8, 5, 6, 7))
 
 
 def normalised(mean, spread):

@@ -62,6 +62,21 @@ def test_branches_stay_apart_if_one_layer_would_do_more_or_otherwise(build):
     assert sum(isinstance(item, tuple) for item in fused(build)) == 2
 
 
+@pytest.mark.parametrize(
+    ("kernel", "dilation", "stride", "left"),
+    [(3, 5, 1, (1, 1)), (3, 4, 1, (1, 3)), (3, 3, 1, (3, 3)), (7, 2, 1, (3, 5)), (3, 3, 4, (2, 3))],
+)
+def test_taps_that_see_only_padding_are_dropped(kernel, dilation, stride, left):
+    def build(b, x):
+        return conv(b, b.adaptive_pool(x, "avg", [4, 5]), kernel, kernel, dilation=dilation, stride=stride)
+
+    assert fused(build) == ["adaptive_pool", (8, 8, *left)]
+
+
+def test_not_along_an_axis_that_may_grow():
+    assert fused(lambda b, x: conv(b, x, 3, 3, dilation=8)) == [(8, 8, 3, 3)]
+
+
 def enlarged(b, x, mode="linear"):
     return b.resize(x, [2 * size for size in x.shape[2:]], mode)
 

@@ -65,6 +65,10 @@ def _repvgg(b: Builder, x: Value, groups: int) -> Value:
     return functools.reduce(b.add, [conv(b, x, x.shape[1], size, groups=groups) for size in (3, 1)], x)
 
 
+def _dilated(b: Builder, x: Value, dilation: int) -> Value:
+    return b.conv(x, _weights(256, x.shape[1], 3, 3), None, 1, dilation, dilation, dilation)
+
+
 def _neck(b: Builder, x: Value, enlarged: int, outputs: int) -> Value:
     small = b.resize(conv(b, x, enlarged, stride=2), x.shape[2:], "nearest", "asymmetric")
     return conv(b, b.concat([small, x], 1), outputs)
@@ -140,10 +144,10 @@ def _siblings(b: Builder, x: Value, outputs: int, kernel: int) -> list[Value]:
 
 def _rules() -> Iterator[Rule]:
     rows = [((512, 799), 512, 3, 2), ((32, 8000), 32, 7), ((16, 2000), 16, 3), ((512, 8), 512, 3), ((128, 4), 128, 3)]
-    rows += [((768, 49), 768, 128, 1, 16), ((256, 1000), 256, 5, 1, 256), ((30, 1000), 30, 5, 1, 30)]
+    rows += [((768, 49), 768, 128, 1, 16), ((256, 1000), 256, 5, 1, 256)]
     yield Rule("1-D as an image", _patched(Work, "gains_as_image", lambda _: False), [_layer(*row) for row in rows])
     rows = [((32, 8, 28, 28), 32, 3), ((3, 8, 56, 56), 32, 3, 2), ((1, 9, 56, 56), 1, 3), ((8, 9, 28, 28), 1, 3)]
-    rows += [((width, 8, 28, 28), width, 3, 1, width) for width in (48, 54)]
+    rows += [((48, 8, 28, 28), 48, 3, 1, 48)]
     yield Rule("3-D as images", _lacking("conv", volumes.volume), [_layer(*row) for row in rows])
     for name, rows in {
         "few outputs": [((32, 80, 80), outputs, kernel) for kernel in (3, 7) for outputs in (1, 3, 4)],
@@ -155,9 +159,11 @@ def _rules() -> Iterator[Rule]:
     yield Rule("narrow groups", _patched(Work, "groups_to_join", lambda _: 1), cases)
     cases = _each(_bottleneck, ((58, 28, 28), 3), ((58, 28, 28), 5), ((122, 14, 14), 3), ((18, 56, 56), 3))
     yield Rule("whole packs", _patched(channels, "fill_packs", lambda _: None), cases)
-    cases = _each(
-        _siblings, ((256, 40, 40), 12, 3), ((128, 40, 40), 32, 3), ((64, 40, 40), 16, 1), ((256, 20, 20), 64, 1)
-    )
+    rows = [((90, 14, 14), 9), ((58, 28, 28), 5), ((30, 1000), 5), ((30, 1000), 3), ((54, 8, 28, 28), 3)]
+    cases = [_layer(shape, shape[0], kernel, 1, shape[0]) for shape, kernel in rows]
+    yield Rule("repeated channels", _patched(Work, "channels_to_add", lambda _: 0), cases)
+    rows = [((256, 40, 40), 12, 3), ((128, 40, 40), 32, 3), ((64, 40, 40), 16, 1), ((256, 20, 20), 64, 1)]
+    cases = _each(_siblings, *rows)
     yield Rule("siblings", _patched(channels, "merge_siblings", lambda *_: None), cases)
     cases = _each(_normalised, ((3, 224, 224), 16), ((3, 224, 224), 32), ((96, 40, 80), 96, 96))
     yield Rule("shifted border", _lacking("conv", borders.with_shifted_border), cases)
@@ -165,6 +171,7 @@ def _rules() -> Iterator[Rule]:
     yield Rule("branches", unfused, _each(_repvgg, ((64, 56, 56), 1), ((192, 14, 14), 1), ((96, 56, 56), 96)), True)
     cases = _each(_neck, ((128, 80, 80), 128, 64), ((128, 40, 40), 256, 128), ((32, 80, 80), 32, 128))
     yield Rule("1x1 before a resize", unfused, cases, True)
+    yield Rule("idle taps", unfused, _each(_dilated, ((480, 14, 14), 24), ((480, 14, 40), 24), ((256, 1, 40), 1)), True)
     cases = [Case("BGR", (3, 224, 224), lambda b, x: conv(b, b.flip(x, [1]), 16, 3, 2))]
     cases += [Case("shuffle", (116, 28, 28), lambda b, x: conv(b, b.channel_shuffle(x, 2), 116))]
     yield Rule("channel order", unfused, cases, True)

@@ -11,7 +11,7 @@ from tools.cases.layer_cases import WIDTHS, draw_window
 
 def wide_conv(d, b):
     """With enough channels for each of ncnn's kernels, and few enough on one side for the rules that switch them."""
-    rank, groups = d.choice((1, 1, 2, 2, 3)), d.choice((1, 1, 1, 4, 8))
+    rank, groups = d.choice((1, 1, 2, 2, 3)), d.choice((1, 1, 1, 1, 4, 6, 8))
     inner, outer = d.sample([d.choice((1, 2, 3, 4, 8, 24)), d.choice((20, 24, 32))], 2)
     inner, outer = d.choice([(1, 1), (2, 2), (4, 4), (inner, outer)]) if groups > 1 else (inner, outer)
     kernel = d.choice([[3] * rank, [3] * rank, d.ints(rank, 1, 5)])
@@ -50,7 +50,7 @@ def branches(d, b):
         return [b.relu(_layer(d, b, x, d.randint(1, 8), kernel, stride=stride)) for _ in range(d.randint(2, 4))]
     terms = [
         _layer(d, b, x, channels, d.choices((1, 3, 3, 5), k=rank), d.choice((groups,) * 3 + (1,)), dilation, stride)
-        for dilation in d.choices((1, 1, 1, 2), k=d.randint(1, 4))
+        for dilation in d.choices((1, 1, 1, 2, 5), k=d.randint(1, 4))
     ]
     terms += d.sample([x, _mapped(d, b, x), b.tanh(x)], d.randint(0, 3)) if stride == 1 else []
     return functools.reduce(b.add, d.sample(terms, len(terms)))

@@ -1,14 +1,15 @@
-"""Rules that give convolutions less to do on any runtime. `python -m tools.convolution_costs` measures each."""
+"""Rules that give convolutions less to do on any runtime. `python -m tools.bench.convolutions` measures each."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import math
 from typing import TypeGuard
 
 import numpy as np
 
-from netferry.ir import Attrs, Node, Quantized, Value, sizes, tensor
+from netferry.ir import Attrs, Node, Quantized, Size, Value, sizes, tensor
 from netferry.ops import Builder
 from netferry.rewrite.engine import Rules
 from netferry.rewrite.folding import SMALL_WEIGHT, channel_map
@@ -94,6 +95,37 @@ def _placed(rows: np.ndarray, kernel: tuple[int, ...], places: tuple[tuple[int, 
     result = np.zeros((*rows.shape[:2], *kernel), rows.dtype)
     result[np.ix_(range(len(rows)), range(rows.shape[1]), *places)] = rows
     return result
+
+
+@rules(p.conv("x", "w", "bias?", before=lambda before: any(amount != 0 for amount in before)))
+def drop_idle_taps(b: Builder, m: Attrs) -> Value | None:
+    """Taps that only ever see padding, as those of a wide dilation do on a small image."""
+    a, counts = m.root.attrs, m.root.output.shape[2:]
+    if not sizes.is_static(m.w.shape + a.before + a.after):
+        return None
+    idle = list(map(_idle_taps, m.x.shape[2:], counts, m.w.shape[2:], a.strides, a.dilations, a.before, a.after))
+    kernel = [taps - sum(ends) for taps, ends in zip(m.w.shape[2:], idle)]
+    # Depthwise kernels are written for the usual squares, so it takes more to pay there.
+    if math.prod(kernel) > math.prod(m.w.shape[2:]) * (2 / 3 if a.groups == 1 else 1 / 3) or not is_rewritable(m.root):
+        return None
+    weight = m.w
+    for axis, ((first, _), taps) in enumerate(zip(idle, kernel), 2):
+        weight = b.narrow(weight, axis, first, taps)
+    before, after = (
+        [amount - ends[side] * step for amount, ends, step in zip(amounts, idle, a.dilations)]
+        for side, amounts in enumerate((a.before, a.after))
+    )
+    dilations = [step if taps > 1 else 1 for step, taps in zip(a.dilations, kernel)]
+    return b.conv(m.x, weight, m.bias, **Attrs(a, before=before, after=after, dilations=dilations))
+
+
+def _idle_taps(size: Size, count: Size, taps: int, stride: int, step: int, before: int, after: int) -> tuple[int, int]:
+    """How many there are at each end of one axis, as far as the padding can shrink by them."""
+    if not isinstance(size, int) or not isinstance(count, int):
+        return 0, 0
+    reach = _reach(taps, step, before)
+    first = min(sum(at + (count - 1) * stride < 0 for at in reach), before // step, taps - 1)
+    return first, min(sum(at >= size for at in reach), after // step, taps - 1 - first)
 
 
 @rules(p.conv((p.resize().once() | p.concat(axis=1).once()).named("x"), "w", "bias?", groups=1))

@@ -74,17 +74,30 @@ def convolution(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> Vi
     def own_layer() -> View:
         return per_sample(t, type + suffix(x), [samples(t, x)], weights, **params)
 
-    if x.rank > 4:
-        return own_layer()
     work = kernels.Work.of(a, facts.fixed_shape(w.shape), t.node.output.shape)
+    ways: list[Way[View | Value]] = []
+    if (more := work.channels_to_add()) and not isinstance(w.const, Quantized):
+        ways.append(Way("whole packs", partial(_with_channels_added, t, a, x, w, bias, more), -2))
+    if x.rank > 4:
+        return t.choose(*ways, Way("3-D layer", own_layer))
     switches = {"featmask": off} if (off := work.switched_off()) else {}
-    ways: list[Way[View | Value]] = [Way("2-D layer", partial(_as_image, t, type, x, weights, params | switches))]
+    ways.append(Way("2-D layer", partial(_as_image, t, type, x, weights, params | switches)))
     if x.rank == 3:
         ways.append(Way("1-D layer", own_layer, 1 if work.gains_as_image() or lies_as_row(t, x) else -1))
     # The zeros between the groups would carry an infinity from one to the next, and are no quantised weight's levels.
     if (joined := work.groups_to_join()) > 1 and t.ranges[x] == Range.FINITE and not isinstance(w.const, Quantized):
         ways.append(Way("wider groups", partial(_with_groups_joined, t, a, x, w, bias, joined), -2))
     return t.choose(*ways)
+
+
+def _with_channels_added(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None, count: int) -> Value:
+    """The first channels run twice, which unlike zeros takes no blob of a computed size."""
+
+    def extended(value: Value, axis: int) -> Value:
+        return t.concat([value, t.narrow(value, axis, 0, count)], axis)
+
+    wider = t.conv(extended(x, 1), extended(w, 0), bias and extended(bias, 0), **Attrs(a, groups=a.groups + count))
+    return t.narrow(wider, 1, 0, a.groups)
 
 
 def _with_groups_joined(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None, count: int) -> Value:

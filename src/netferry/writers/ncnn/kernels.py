@@ -1,4 +1,4 @@
-"""Which of ncnn's convolution kernels suits a layer. `python -m tools.convolution_costs` measures each rule.
+"""Which of ncnn's convolution kernels suits a layer. `python -m tools.bench.convolutions` measures each rule.
 
 ncnn picks by the channels alone: Winograd's transform for 3x3 and a matrix product (sgemm) for the rest, except with
 few channels on both sides. A rule here overrides that only where a count of the work shows it wrong on any CPU.
@@ -23,7 +23,7 @@ _TILE, _TILE_PRODUCTS = 4, 6
 
 
 class Work(NamedTuple):
-    """A convolution over one or two axes. The channels are those of one group, and `places` is the result's size."""
+    """A convolution in any number of axes. The channels are those of one group, and `places` is the result's size."""
 
     inputs: int
     outputs: int
@@ -67,6 +67,11 @@ class Work(NamedTuple):
             return self.inputs > 1 or (self.outputs == 1 and self.groups % PACK == 0)
         short = isinstance(self.places[0], int) and self.places[0] <= _FEW_POSITIONS
         return self._takes_sgemm() and self.outputs >= PACK and not short
+
+    def channels_to_add(self) -> int:
+        """How many fill a depthwise layer's last pack. Without packs, only 3x3 has a kernel that is worth keeping."""
+        depthwise = self.inputs == self.outputs == 1 and self.groups > PACK
+        return -self.groups % PACK if depthwise and not (self._is_3x3(1) or self._is_3x3(2)) else 0
 
     def groups_to_join(self) -> int:
         """How many narrow groups fill a pack. Each group runs as a layer of its own, on vectors as wide as it is."""

@@ -19,12 +19,12 @@ def volume(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | 
         raise NoShortcut("it has no window over three axes")
     if a.pad_mode != "constant" or not sizes.is_static(a.before + a.after) or isinstance(w.const, Quantized):
         raise NoShortcut("its padding is not plain, or its weight must keep its levels")
-    # The layers for images have no vector kernel either for so few channels, or depthwise for part of a pack.
+    # Images have no vector kernel either for so few channels. The other way fills a depthwise layer's packs first.
     outputs, inputs = w.const.shape[:2]
     unpacked = max(outputs, inputs) < PACK or (outputs == a.groups and inputs == 1 and outputs % PACK != 0)
     ways: list[Way[View | Value]] = [
         Way("frames", lambda: _over_frames(t, a, x, w, bias), unpacked),
-        Way("3-D layer", lambda: convolutions.convolution(t, a, x, w, bias), 1 / 2),
+        Way("whole", lambda: convolutions.convolution(t, a, x, w, bias), 1 / 2),
     ]
     return t.choose(*ways)
 
