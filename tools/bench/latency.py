@@ -21,6 +21,8 @@ from tools.zoo.examples import load_arrays, relative_error
 _TURN_SECONDS = 0.05
 # Both runtimes' idle threads spin for a while, on the cores that the next contender needs.
 _SETTLING_SECONDS = 0.05
+# A peer's wrong file may never finish.
+_MOST_CPU_SECONDS = 20
 
 
 def _peak_mib() -> float:
@@ -28,6 +30,7 @@ def _peak_mib() -> float:
 
 
 def judge(model: Model, file: Path) -> dict[str, float]:
+    resource.setrlimit(resource.RLIMIT_CPU, (_MOST_CPU_SECONDS, _MOST_CPU_SECONDS))
     importlib.import_module("onnxruntime" if file.suffix == ".onnx" else "ncnn")
     inputs, before = load_arrays(model.arrays("in")), _peak_mib()
     loaded = driver(file, inputs)
