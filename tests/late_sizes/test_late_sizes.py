@@ -3,6 +3,7 @@
 import runpy
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -188,3 +189,12 @@ def test_stored_files_are_verified_and_timed(synthesiser):
     assert commands.netferry("verify", path, result.files[0]).code == 0
     assert commands.netferry("bench", result.files[0], "--runs", "2").code == 0
     assert "late_ones0" in commands.netferry("inspect", result.files[0]).out
+
+
+def test_halving_the_weights_changes_no_duration(synthesiser, tmp_path):
+    result = netferry.convert(synthesiser[0], "ncnn,onnx", out=tmp_path, precision="fp16", verify=False)
+    dtypes = {x.name: x.data_type for x in onnx.load(tmp_path / "voice.onnx").graph.initializer}
+    assert (dtypes["encoder.weight"], dtypes["decoder.0.weight"]) == (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+    ids, scales = np.random.default_rng(0).integers(0, 11, (1, 200)), np.array([0.5, 20, 1], np.float32)
+    halved, whole = (script_of(x)["run"](ids, scales) for x in (result, synthesiser[1]))
+    assert_close(halved, whole, 2e-2)

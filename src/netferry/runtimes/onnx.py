@@ -91,14 +91,14 @@ class OnnxRuntime(Runtime):
                     f"Run pip install -U onnx onnxruntime, or convert with --opset {newest} or --no-verify."
                 )
 
-    def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
+    def read(self, inputs: Arrays, tensors: Sequence[str], is_source: bool = False) -> dict[str, np.ndarray]:
         graph, more = _graph(self.files[0]), proto.Model()
         made, listed = {name for node in graph.node for name in node.output}, {item.name for item in graph.output}
         wanted = [name for name in dict.fromkeys(tensors) if name and name in made]
         more.graph.output.extend(proto.ValueInfo(name=name) for name in wanted if name not in listed)
         suffix = np.frombuffer(more.SerializeToString(), np.uint8)
         return self.worker.call(
-            self.patience(), "onnx_jobs.read", str(self.files[0]), inputs, wanted, suffix, self.twin()
+            self.patience(), "onnx_jobs.read", str(self.files[0]), inputs, wanted, suffix, self.twin(), is_source
         )
 
     def input_specs(self, given: Sequence[readers.InputSpec]) -> Sequence[readers.InputSpec]:

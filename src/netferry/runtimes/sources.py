@@ -74,7 +74,7 @@ class _Onnx(Framework):
         self._runtime.close()
 
     def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
-        return self._runtime.read(inputs, tensors)
+        return self._runtime.read(inputs, tensors, is_source=True)
 
 
 def framework_for(framework: str, path: Path, requested: bool) -> Framework | None:

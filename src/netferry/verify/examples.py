@@ -10,8 +10,8 @@ import numpy as np
 
 from netferry.ir import Graph, Value, facts, sizes
 from netferry.ir.sizes import Symbol
+from netferry.ops.sizing import sizing_values
 from netferry.verify.comparison import FILLER
-from netferry.verify.late_sizes import sizing_values
 from netferry.verify.sweep import Condition
 
 # What to try, in order, until the source gives finite numbers.

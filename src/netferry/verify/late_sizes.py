@@ -19,15 +19,6 @@ def late_sizes_in(value: Value, array: np.ndarray) -> dict[Symbol, int]:
     return {symbol: n for size, n in pairs if (symbol := sizes.as_symbol(size)) and symbol.example is None}
 
 
-def sizing_values(graph: Graph) -> set[Value]:
-    """The values that lead to a number which becomes a size. Nothing bounds such a size, as a mask bounds its count."""
-    found = set[Value]()
-    for node in reversed(list(graph)):
-        if node.op.name == "item" or not found.isdisjoint(node.outputs):
-            found.update(value for value in node.inputs if value is not None)
-    return found
-
-
 def leaves_empty(graph: Graph, inputs: list[np.ndarray]) -> bool:
     """Whether the values of these inputs leave a tensor of the source empty."""
     empty = list[Value]()

@@ -18,7 +18,7 @@ from netferry.errors import InputError
 from netferry.ir import Graph, Node, Value
 from netferry.ir.graph import substituted
 from netferry.ops import evaluate
-from netferry.verify import comparison, probing, work
+from netferry.verify import comparison, phases, probing, work
 from netferry.verify.examples import Example
 from netferry.writers import Probe
 
@@ -73,7 +73,7 @@ def excuse(
         return ""
     near_ties = _NearTies(graph, example, decisive, tolerance, weigh)
     if read is not None:
-        replayed = weigh(_replayed(graph, example, decisive, tolerance, probes, read))
+        replayed = weigh(replayed_from(graph, example, decisive, tolerance, probes, read))
         if comparison.all_agree(actual, replayed, tolerance) and near_ties.cover(expected, near_ties.plain, loose=True):
             return "near-ties fell the other way: given the runtime's values just before them, the source agrees"
     if near_ties.cover(actual, expected):
@@ -186,7 +186,7 @@ def sensitivity(graph: Graph, example: Example) -> float:
     return 0 if decisive_values(graph) else max(_moved_by_rounding(graph, example))
 
 
-def _replayed(
+def replayed_from(
     graph: Graph,
     example: Example,
     decisive: set[Value],
@@ -196,12 +196,8 @@ def _replayed(
 ) -> Arrays:
     """The source's outputs when each decisive value is the runtime's own, wherever that is within the tolerance."""
     readings = probing.readings_of(decisive, graph, probes, read, example)
-
-    def adjust(value: Value, array: np.ndarray) -> np.ndarray:
-        close = (r.array for r in readings.get(value, ()) if comparison.error_of(r.array, array) <= tolerance)
-        return next(close, array).reshape(array.shape)
-
-    return evaluate(graph, example.inputs, adjust=adjust)
+    shown = {value: [reading.array for reading in found] for value, found in readings.items()}
+    return phases.continued(graph, example, shown, tolerance)
 
 
 class _NearTies:

@@ -21,7 +21,7 @@ from netferry.readers.squeezes import with_kept_axes
 from netferry.runtimes.child import frameworks, noise
 from netferry.runtimes.sources import framework_for
 from netferry.runtimes.worker import RuntimeFailure
-from netferry.verify import examples, rankings
+from netferry.verify import comparison, examples, phases, rankings
 from netferry.verify.examples import Example
 from netferry.verify.parts import Parts
 from netferry.verify.steps import Spread
@@ -53,6 +53,7 @@ class Trial:
         self.excused: dict[object, list[np.ndarray]] = {}
         self._spread: Spread | None = None
         self._follows: dict[float, bool | None] = {}
+        self._continues: dict[float, bool | None] = {}
 
     def follows(self, graph: Graph, tolerance: float, strict: bool) -> bool | None:
         """Whether the judge computes what the graph does, given its own rankings. None if it does not show those."""
@@ -63,6 +64,17 @@ class Trial:
             outcome = run and rankings.judged(graph, self.example, run, tolerance, strict, lenient=True, trusted=True)
             self._follows[tolerance] = outcome.passes if outcome else None
         return self._follows[tolerance]
+
+    def continues(self, graph: Graph, decisive: set[Value], tolerance: float) -> bool | None:
+        """Whether the judge computes what the graph does, given its own such values. None if it shows none."""
+        if self.judge in ("reference", "fp32"):
+            return True
+        if tolerance not in self._continues:
+            self._continues[tolerance] = None
+            if shown := self._truth and self._truth.shown(graph, self, decisive):
+                outputs = phases.continued(graph, self.example, shown, tolerance)
+                self._continues[tolerance] = comparison.all_agree(self.expected, outputs, tolerance)
+        return self._continues[tolerance]
 
     def spread(self, graph: Graph) -> Spread:
         self._spread = self._spread or Spread(graph, self.example, self.expected)
@@ -201,8 +213,23 @@ class Truth:
         return {
             value: arrays[name]
             for name, value in found.items()
-            if name in arrays and arrays[name].shape == substituted(value.shape, trial.example.sizes)
+            if name in arrays and _fits(arrays[name], value, trial.example)
         }
+
+    def shown(self, graph: Graph, trial: Trial, values: set[Value]) -> dict[Value, list[np.ndarray]]:
+        """The arrays of another run of the source that may be these values."""
+        inputs = self._for_source(graph, trial.example)
+        if trial.judge == "eager" and not graph.state:
+            try:
+                with _fed(graph):
+                    calls = frameworks.module_calls(self._module, inputs, self.source.arrange, phases.WATCHED)[1]
+            except Exception:  # Not every module runs while it is watched.
+                return {}
+            return {value: [operand for operand, *_ in calls] for value in values}
+        if self.framework is None or trial.judge != self.source.framework:
+            return {}
+        arrays = self.framework.read(inputs, [value.name for value in values])
+        return {value: [arrays[value.name]] for value in values if value.name in arrays}
 
     def ranked(self, graph: Graph, trial: Trial) -> rankings.Ranked | None:
         """Another run of the source, with its rankings. To be watched, a framework may choose other kernels."""
@@ -265,7 +292,7 @@ class Truth:
         arrays = []
         for name, value, array in zip(graph.output_names, graph.outputs, _in_shapes_of(graph, example, self.expect)):
             shape = [sizes.substitute(size, example.sizes) for size in value.shape]
-            if len(shape) != array.ndim or any(isinstance(n, int) and n != m for n, m in zip(shape, array.shape)):
+            if not _fits(array, value, example):
                 raise InputError(
                     f"output {name!r} has shape {shape}, but its --expect has {list(array.shape)}. "
                     "Check the order of the files, and that they belong to these inputs."
@@ -305,6 +332,12 @@ class Truth:
         trial = Trial(example, _reference(graph, example), "reference")
         self.source.warnings.append(f"{problem}\nThe NumPy reference was used instead.")
         return trial
+
+
+def _fits(array: np.ndarray, value: Value, example: Example) -> bool:
+    """Any size fits one that comes from data."""
+    shape = substituted(value.shape, example.sizes)
+    return len(shape) == array.ndim and all(n == m for n, m in zip(shape, array.shape) if isinstance(n, int))
 
 
 def _says_nothing(output: np.ndarray, value: Value) -> bool:

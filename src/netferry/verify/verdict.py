@@ -23,6 +23,7 @@ from netferry.verify import (
     comparison,
     divergence,
     parts,
+    phases,
     rankings,
     recorded,
     rounding,
@@ -144,6 +145,8 @@ class Check:
             problems = [f"  it has {len(self.actual)} output(s), expected {len(trial.expected)}"]
         elif problems and self._judged_in_steps(trial, self.actual, differences):
             return
+        elif problems and (own := self._with_own_phases(trial, self.actual)):
+            differences, excuse = own, phases.EXCUSE
         elif problems and (outcome := self._in_own_order(trial, self.actual)):
             differences = list(outcome.differences)
             if outcome.passes:
@@ -171,6 +174,22 @@ class Check:
 
     def _is_strict(self, trial: Trial) -> bool:
         return self.limit is not None and not trial.example.extra
+
+    def _winding(self) -> set[Value]:
+        """The phases, if the model has any, and then all else whose last bits count."""
+        found = phases.accumulated(self.graph)
+        return found and found | rounding.decisive_values(self.graph)
+
+    def _with_own_phases(self, trial: Trial, actual: Arrays) -> list[comparison.Difference] | None:
+        """The comparison with the source when that takes the runtime's phases, if it passes."""
+        if isinstance(self.runtime, Imitation) or not (decisive := self._winding()):
+            return None
+        with suppress(InputError, UnsupportedError, RuntimeFailure):
+            case = self.graph, trial.example, decisive, self.tolerance, self.probes(), self.runtime.read
+            differences = self._differences(actual, rounding.replayed_from(*case))
+            if not self._problems(differences) and trial.continues(self.graph, decisive, self.tolerance):
+                return differences
+        return None
 
     def _in_own_order(self, trial: Trial, actual: Arrays) -> rankings.Outcome | None:
         """The comparison with the source when that takes the runtime's rankings. None if that cannot be had."""
@@ -236,6 +255,8 @@ class Check:
         weigh = partial(parts.weighed, shares=self._shares, like=trial.expected)
         strict = self._is_strict(trial)
         with suppress(InputError, UnsupportedError, RuntimeFailure):
+            if (decisive := self._winding()) and trial.continues(self.graph, decisive, self.tolerance) is False:
+                return ""  # Noise moves all of such a model's output, and so would excuse a misreading too.
             is_telling = rankings.nodes_of(self.graph) and rankings.decide_alone(self.graph) and not trial.example.extra
             if is_telling and trial.follows(self.graph, self.tolerance, strict) is False:
                 return ""  # The source was misread, which no order explains.

@@ -11,6 +11,7 @@ import numpy as np
 
 from netferry.ir import Attrs, Graph, Node, Quantized, Tensor, Value, facts, sizes
 from netferry.ops import Builder
+from netferry.ops.sizing import kept_exact
 from netferry.precision.blocks import in_blocks
 from netferry.precision.quantizing.calibration import Spread, Windows, calibrate
 from netferry.precision.quantizing.rounding import Grid, best_grid, by_input_channel, rounded_layer
@@ -53,6 +54,7 @@ class Quantizer:
     def __init__(self, graph: Graph, precision: str, target: Integers, plan: Plan) -> None:
         self.graph, self._precision, self._target = graph, precision, target
         self.layers = [layer for number, node in enumerate(graph) if (layer := _layer(node, number))]
+        self._sizing = kept_exact(graph)
         self.floats = {layer: why for layer in self.layers if (why := self._obstacle(layer, plan))}
         self._spreads: dict[Value, Spread] = {}
         self._windows: dict[Node, Windows] = {}
@@ -78,6 +80,8 @@ class Quantizer:
         node, weight = layer.node, _weight_of(layer.node)
         if plan.keeping(layer.name, node.origin):
             return "--keep-fp32 names it"
+        if node in self._sizing:
+            return "a size depends on it"
         if weight.dtype != np.float32:
             return f"it computes in {weight.dtype}"
         if node.op.name in _MATRICES:
@@ -184,7 +188,7 @@ def _layer(node: Node, number: int) -> Layer | None:
     weight = _weight_of(node).const if is_table or node.op.weighted else None
     if weight is None or weight.dtype.kind != "f" or isinstance(weight, Quantized) or not weight.size:
         return None
-    results = math.prod(sizes.example(size) or 1 for size in node.output.shape)
+    results = math.prod(map(sizes.typical, node.output.shape))
     arithmetic = 0 if is_table else results * weight.size // weight.shape[0]
     return Layer(node, node.origin.path or f"{node.op.name}_{number}", weight.size, arithmetic)
 

@@ -72,7 +72,14 @@ def module_rankings(
     module: torch.nn.Module, inputs: Arrays, arrange: Arrange | None = None
 ) -> tuple[list[np.ndarray], list[tuple[np.ndarray, np.ndarray]]]:
     """The outputs, and the operand and the indices of each top-k and sort on the way to them."""
-    import torch
+    outputs, calls = module_calls(module, inputs, arrange, ("topk", "sort"))
+    return outputs, [(scores, indices) for scores, _, indices in calls]
+
+
+def module_calls(
+    module: torch.nn.Module, inputs: Arrays, arrange: Arrange | None, ops: Sequence[str]
+) -> tuple[list[np.ndarray], list[list[np.ndarray]]]:
+    """The outputs, and the first operand and the results of each call of these ATen ops."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
     calls = []
@@ -80,13 +87,13 @@ def module_rankings(
     class Listening(TorchDispatchMode):
         def __torch_dispatch__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> object:
             result = function(*args, **kwargs or {})
-            if function.overloadpacket in (torch.ops.aten.topk, torch.ops.aten.sort):
-                calls.append((args[0].clone(), result[1].clone()))
+            if function.overloadpacket.__name__ in ops:
+                calls.append([x.clone() for x in (args[0], *(result if isinstance(result, tuple) else [result]))])
             return result
 
     with Listening():
         outputs = run_module(module, inputs, arrange)
-    return outputs, [(_flattened(scores)[0], _flattened(indices)[0]) for scores, indices in calls]
+    return outputs, list(map(_flattened, calls))
 
 
 def module_results(module: torch.nn.Module, inputs: Arrays, arrange: Arrange | None = None) -> dict[str, np.ndarray]:

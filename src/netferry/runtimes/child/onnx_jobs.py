@@ -111,12 +111,11 @@ def newest_opset() -> tuple[int, str]:
 
 
 def read(
-    path: str, inputs: list[np.ndarray], names: list[str], more_outputs: np.ndarray, twin: str
+    path: str, inputs: list[np.ndarray], names: list[str], more_outputs: np.ndarray, twin: str, is_source: bool
 ) -> dict[str, np.ndarray]:
     """`more_outputs` is a model that lists inner tensors as outputs. Protobuf merges messages that are joined."""
-    session = _session(
-        Path(twin or path).read_bytes() + more_outputs.tobytes(), folder=os.path.dirname(os.path.abspath(path))
-    )
+    model = Path(twin or path).read_bytes() + more_outputs.tobytes()
+    session = _session(model, not is_source, folder=os.path.dirname(os.path.abspath(path)))
     arrays = session.run(names, _feed(session, inputs))
     return {name: x for name, x in zip(names, arrays) if isinstance(x, np.ndarray) and x.dtype.kind in "biuf"}
 

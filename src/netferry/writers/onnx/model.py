@@ -63,15 +63,16 @@ class Model:
         self.unverifiable = f"onnxruntime has no kernel for {', '.join(sorted(bare))}" if bare else ""
 
     def _halve(self, draft: Draft, plan: Plan) -> None:
+        from netferry.ops.sizing import kept_exact
         from netferry.writers.onnx.precision import Halver
         from netferry.writers.state import accumulating
 
-        used, summing = set[str](), accumulating(self._graph)
+        used, exact = set[str](), {*accumulating(self._graph), *(node.origin for node in kept_exact(self._graph))}
 
         def keep(step: Step) -> bool:
             found = plan.keeping(self._layers[step], step.origin)
             used.update(found)
-            return bool(found) or step.origin in summing
+            return bool(found) or step.origin in exact
 
         halver = Halver(keep)
         halver.halve(draft)
