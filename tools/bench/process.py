@@ -44,9 +44,9 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def compile_netferry() -> None:
+def compile_netferry(checkout: Path = ROOT) -> None:
     """An installed package has its bytecode; a checkout may not."""
-    run([python("netferry"), "-m", "compileall", "-q", str(ROOT / "src")])
+    run([python("netferry"), "-m", "compileall", "-q", str(checkout / "src")])
 
 
 def measure(command: list[str], cwd: Path, on_terminal: bool = False) -> Usage:
