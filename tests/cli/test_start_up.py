@@ -1,6 +1,7 @@
 """A plain conversion is mostly start-up, so it must import only what it uses."""
 
 import importlib
+import pkgutil
 import subprocess
 import sys
 
@@ -9,9 +10,8 @@ import pytest
 
 from netferry.ir import Tensor
 from netferry.ir.mapping import MappedFile
-from netferry.readers.aten import table
 from netferry.records import NamedTuple
-from netferry.writers.ncnn.target import lowers
+from netferry.writers.ncnn.target import lowers, lowers_exactly
 from tests.support.commands import cnn_file
 
 _LIBRARIES = "torch onnx onnxruntime ncnn rich PIL subprocess tempfile zipfile fractions importlib.metadata"
@@ -19,9 +19,9 @@ _OWN = """runtimes precision tuning tasks compat api.quantizing api.cutting veri
     readers.onnx readers.paddle readers.nesting readers.example_sets readers.state readers.pytorch.live
     readers.pytorch.script readers.aten.importers.indexing readers.aten.importers.noise writers.pnnx writers.state
     readers.aten.importers.quantization writers.ncnn.header writers.ncnn.noise writers.ncnn.ranking
-    writers.ncnn.resizing"""
+    writers.ncnn.resizing writers.ncnn.logic writers.ncnn.last_bit"""
 # Each takes about a thousandth of a small conversion. Before raising this, see whether a new one can be imported late.
-_MOST_MODULES = 200
+_MOST_MODULES = 195
 _PROGRAM = "import sys; from netferry.cli import run; code = run(sys.argv[1:]); print(*sys.modules); sys.exit(code)"
 
 
@@ -35,19 +35,23 @@ def test_a_plain_conversion_imports_only_what_it_needs(tmp_path, target, other):
     assert sum(name.startswith("netferry") for name in imported) <= _MOST_MODULES
 
 
-def test_a_late_family_has_just_the_ops_that_it_is_imported_for():
-    importlib.import_module("netferry.writers.ncnn.model")
-    for op, module in lowers.late.items():
-        assert {function.__module__ for function in lowers.of(op)} == {module}
-    late = {name for name, found in lowers.items() if any(x.__module__ in lowers.late.values() for x in found)}
-    assert late == lowers.late.keys()
+@pytest.mark.parametrize("table", [lowers, lowers_exactly])
+def test_a_late_family_has_the_last_lowerings_of_just_the_ops_that_it_is_imported_for(table):
+    assert {op: table.of(op)[-1].__module__ for op in table.late} == table.late
+    pairs = {(op, function.__module__) for op, found in table.items() for function in found}
+    assert {pair for pair in pairs if pair[1] in table.late.values()} == table.late.items()
 
 
-def test_no_common_operator_has_importers_in_two_groups():
-    groups = {family: group for group in table._COMMON for family in group.split()}
+@pytest.mark.parametrize("source", ["aten", "onnx", "paddle"])
+def test_no_op_depends_on_how_many_importers_are_loaded(source):
+    table = importlib.import_module(f"netferry.readers.{source}.table").IMPORTERS
+    groups = {f"{table.package}.{family}": group for group in table.groups for family in group.split()}
+    modules = pkgutil.iter_modules(importlib.import_module(table.package).__path__, f"{table.package}.")
+    assert groups.keys() == {module.name for module in modules}
     for name in table.names():
-        families = (importer.function.__module__.rpartition(".")[2] for importer in table.IMPORTERS.overloads[name])
-        assert len({groups[family] for family in families if family in groups}) <= 1, name
+        # ATen's last group is imported for any call that fits no other overload.
+        own = {groups.get(x.function.__module__) for x in table.overloads[name]} - {None, table.groups[-1]}
+        assert len(own) <= 1, name
 
 
 def test_a_record_is_a_named_tuple():

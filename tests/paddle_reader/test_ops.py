@@ -41,7 +41,7 @@ def test_the_cases_cover_both_tables(saved_cases):
     }
     kinds = {op.kind for found in operations.values() for op in found}
     # Paddle has no CPU kernel for this one; the next test covers it.
-    assert {*reader.IMPORTERS, *reader.STRUCTURAL} - kinds == {"sync_batch_norm"}
+    assert {*reader.IMPORTERS.names(), *reader.STRUCTURAL} - kinds == {"sync_batch_norm"}
     assert set(SPELLINGS) - {op.name for op in operations["legacy"]} == {"sync_batch_norm"}
     assert len(reader.IMPORTERS) >= 250
     assert {"pool2d", "elementwise_add", "while"} <= set(reader.source_ops())

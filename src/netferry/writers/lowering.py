@@ -31,8 +31,11 @@ class Table(dict[str, list[Lowering]]):
 
     def __init__(self) -> None:
         super().__init__()
-        # The ops that few models have, each with the module that holds all its lowerings and is imported for it.
         self.late: dict[str, str] = {}
+
+    def leave_to(self, module: str, names: str) -> None:
+        """The module has the last lowerings of just these ops, and is imported when one of them is met."""
+        self.late.update(dict.fromkeys(names.split(), module))
 
     def of(self, name: str) -> Sequence[Lowering]:
         if name in self.late:

@@ -6,7 +6,6 @@ An importer's signature is the operator's schema. Its annotations tell overloads
 from __future__ import annotations
 
 import functools
-import importlib
 import keyword
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,13 +20,13 @@ from netferry.readers.aten.prepacked import Clamped, Prepacked
 from netferry.readers.common.misfits import items_of, shown
 from netferry.readers.common.table import Function, Importer, Table
 
-# Loaded in this order, as far as a model needs. No two of these groups have an operator in common.
+# No two of these groups have an operator in common.
 _COMMON = (
     "activations arithmetic convolution normalization pooling reductions shapes",
-    *("products", "joining", "attention", "resizing", "creation", "indexing"),
+    *("products", "joining", "attention", "resizing", "creation", "indexing", "packed recurrent", "scans"),
 )
-_RARE = """algebra complex_numbers distances fourier losses mathematics mobile noise packed pooling_variants
-    quantization quantized_decomposed quantized_layers rearranging recurrent scans scattering sorting special
+_RARE = """algebra complex_numbers distances fourier losses mathematics mobile noise pooling_variants
+    quantization quantized_decomposed quantized_layers rearranging scattering sorting special
     transformer vision"""
 # Where and how a tensor is stored does not change its numbers.
 IGNORED = frozenset(("layout", "device", "pin_memory", "memory_format", "non_blocking", "generator", "requires_grad"))
@@ -116,7 +115,7 @@ def _accepted(b: Builder, item: object, annotation: str, loose: bool) -> object:
     return _NO
 
 
-IMPORTERS = Table()
+IMPORTERS = Table(f"{__package__}.importers", (*_COMMON, _RARE))
 _FALLBACKS: dict[str, Callable[..., object]] = {}
 
 
@@ -140,28 +139,12 @@ def imports(names: str, *bound: object, lifts: bool = False) -> Callable[[Functi
     return decorate
 
 
-@functools.cache
-def _load(families: str) -> None:
-    for family in families.split():
-        importlib.import_module(f"{__package__}.importers.{family}")
-
-
-def _load_all() -> None:
-    for families in (*_COMMON, _RARE):
-        _load(families)
-
-
 def names() -> list[str]:
-    _load_all()
-    return sorted(IMPORTERS)
+    return IMPORTERS.names()
 
 
 def knows(name: str) -> bool:
-    for families in (*_COMMON, _RARE):
-        _load(families)
-        if name in IMPORTERS:
-            return True
-    return False
+    return name in IMPORTERS
 
 
 def call(b: Builder, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
@@ -170,7 +153,8 @@ def call(b: Builder, name: str, args: Sequence[object], kwargs: Mapping[str, obj
         raise Decline("netferry has no importer for this operator")
     found = _overload(b, name, args, kwargs)
     if found is None:
-        _load_all()
+        # A rare family may have another overload.
+        names()
         found = _overload(b, name, args, kwargs)
     if found is None and name in _FALLBACKS and _holds_complex([*args, *kwargs.values()]):
         return _FALLBACKS[name](b, name, args, kwargs)

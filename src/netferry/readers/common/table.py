@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from netferry.ops.attributes import Invalid
-from netferry.readers.common import misfits
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Lambdas: TypeAlias = Mapping[str, Callable[..., object]]
@@ -65,6 +65,8 @@ class Importer:
             raise
 
     def _misfit(self, args: Sequence[object], kwargs: Mapping[str, object], error: Exception) -> str | None:
+        from netferry.readers.common import misfits
+
         given, surplus = dict(zip(self.positional, args)), args[len(self.positional) :]
         if surplus and not self.rest:
             return f"it has {len(surplus)} operand(s) too many"
@@ -82,12 +84,39 @@ class Importer:
         return misfits.wrong_axis(given) if isinstance(error, IndexError) else None
 
 
-class Table(dict[str, Importer]):
-    """Importers by the source's name for the op. `overloads` has all that were added under a name, in order."""
+@functools.cache
+def _import_all(package: str, families: str) -> None:
+    for family in families.split():
+        importlib.import_module(f"{package}.{family}")
 
-    def __init__(self) -> None:
+
+class Table(dict[str, Importer]):
+    """Importers by the source's name for the op. `overloads` has all that were added under a name, in order.
+
+    `groups` name the modules of `package` that fill it. They are imported in order, and only until an op is found.
+    """
+
+    def __init__(self, package: str = "", groups: Sequence[str] = ()) -> None:
         super().__init__()
         self.overloads: dict[str, list[Importer]] = {}
+        self.package, self.groups = package, groups
+
+    def __contains__(self, name: object) -> bool:
+        for group in self.groups:
+            _import_all(self.package, group)
+            if super().__contains__(name):
+                return True
+        return super().__contains__(name)
+
+    def __missing__(self, name: str) -> Importer:
+        if name not in self:
+            raise KeyError(name)
+        return self[name]
+
+    def names(self) -> list[str]:
+        for group in self.groups:
+            _import_all(self.package, group)
+        return sorted(self)
 
     def add(self, names: str, importer: Importer) -> None:
         """`names` are separated by spaces."""

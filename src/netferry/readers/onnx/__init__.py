@@ -10,24 +10,6 @@ from netferry.formats.onnx import declared_shapes
 from netferry.ir import Graph, Value
 from netferry.ops import Builder
 from netferry.readers.onnx.container import Model
-from netferry.readers.onnx.importers import (  # noqa: F401  (importing a family fills the table)
-    attention,
-    contrib,
-    contrib_attention,
-    contrib_quantized,
-    control,
-    elementwise,
-    indexing,
-    layers,
-    noise,
-    quantization,
-    recurrent,
-    reductions,
-    resize,
-    shapes,
-    signals,
-    windows,
-)
 from netferry.readers.onnx.scope import Scope
 from netferry.readers.onnx.table import IMPORTERS
 from netferry.readers.onnx.tensors import NARROW_TYPES, dtype_of, text
@@ -36,7 +18,7 @@ from netferry.rewrite import prune, rewrite
 
 
 def source_ops() -> list[str]:
-    return sorted(IMPORTERS)
+    return IMPORTERS.names()
 
 
 def read(path: Path, request: Request) -> Graph:
@@ -63,6 +45,8 @@ def read(path: Path, request: Request) -> Graph:
     if not request.outputs:
         prune(graph)
         if any(node.origin.op in ("MatMulInteger", "ConvInteger") for node in graph):
+            from netferry.readers.onnx.importers import quantization
+
             rewrite(graph, quantization.rules)
     return graph
 

@@ -20,7 +20,10 @@ Meaning = TypeVar("Meaning")
 Held: TypeAlias = Value | list[Value] | None
 
 # "OpType", or "domain::OpType" outside the default domain -> function(b, n, *inputs)
-IMPORTERS = Table()
+# The modules of importers/, the most needed first.
+_FAMILIES = """elementwise windows shapes layers reductions indexing resize control attention recurrent contrib
+    contrib_attention contrib_quantized noise quantization signals"""
+IMPORTERS = Table(f"{__package__}.importers", _FAMILIES.split())
 imports = IMPORTERS.imports
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from netferry import limits
 from netferry.errors import InputError
 from netferry.ir import Graph
-from netferry.readers.paddle import importers, weights  # noqa: F401  (importing the importers fills the table)
+from netferry.readers.paddle import weights
 from netferry.readers.paddle.program import Program
 from netferry.readers.paddle.table import IMPORTERS
 from netferry.readers.paddle.translation import STRUCTURAL, translate
@@ -25,7 +25,7 @@ def read(path: Path, request: Request, params: Path | None = None) -> Graph:
 def source_ops() -> list[str]:
     from netferry.readers.paddle.legacy_names import SPELLINGS
 
-    return sorted({*IMPORTERS, *STRUCTURAL, *SPELLINGS, "conditional_block"})
+    return sorted({*IMPORTERS.names(), *STRUCTURAL, *SPELLINGS, "conditional_block"})
 
 
 def parse(path: Path) -> Program:

@@ -20,7 +20,10 @@ from netferry.readers.common.operands import Setting, listed, only
 from netferry.readers.common.table import Table
 from netferry.readers.paddle.scope import Held
 
-IMPORTERS = Table()
+# The modules of importers/, the most needed first.
+_FAMILIES = """layers activation arithmetic creation pooling shape matrices reduction resize indexing arrays
+    detection fourier losses noise proposals quantization sequences twins"""
+IMPORTERS = Table(f"{__package__}.importers", _FAMILIES.split())
 imports, one_liners = IMPORTERS.imports, IMPORTERS.one_liners
 # What PaddleSlim notes on ordinary ops, for other engines.
 _CALIBRATION = re.compile(r"\w+\d_threshold|quantization_type|bit_length|activation_bits")

@@ -116,7 +116,8 @@ class Translator:
             arguments = [*operands[:count], *map(_plain, operands[count:])]
             values: list[Held] = [*bindings.import_bound(b, bound, arguments, op.attrs)]
             results: Sequence[Held] = [values] if self._gives_one_list(op) else values
-        elif importer := IMPORTERS.get(op.kind):
+        elif op.kind in IMPORTERS:
+            importer = IMPORTERS[op.kind]
             for name, slot, operand in zip(importer.positional, op.operands, operands):
                 if slot in self._literals and importer.parameters[name].startswith("Setting"):
                     b.origin.settings = {**b.origin.settings, name: _plain(operand)}

@@ -25,17 +25,13 @@ from netferry.writers.ncnn import (  # noqa: F401  (importing a family registers
     convolutions,
     files,
     int8,
-    integer_division,
-    last_bit,
     late_sizes,
-    logic,
     long_sums,
     matrices,
     matrix_rows,
     movement,
     net,
     pins,
-    poles,
     recurrent,
     reductions,
     releases,
@@ -53,14 +49,23 @@ from netferry.writers.ncnn.target import Ncnn, boundary_shape, lowers, shape_par
 from netferry.writers.ncnn.views import View
 from netferry.writers.plan import Plan, Planned, Precision
 
-_LATE = {"random": "noise", "topk": "ranking", "resize": "resizing"}
 _OWN_WEIGHTS = "Each ncnn layer holds its own, since one that takes them as an input is several times slower."
 _ONLY_THE_SCRIPT = "ncnn then rounds them. The script and the C++ header stop with an error; other callers do not."
-lowers.late = {op: f"{__package__}.{family}" for op, family in _LATE.items()}
+_LATE = {
+    "integer_division": "trunc_div floor_div fmod mod",
+    "logic": """gt ge eq isnan isinf logical_not logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor
+        cast where""",
+    "noise": "random",
+    "poles": "div reciprocal log sqrt atan",
+    "ranking": "topk",
+    "resizing": "resize",
+}
+for _family, _ops in _LATE.items():
+    lowers.leave_to(f"{__package__}.{_family}", _ops)
 
 
 def native_ops() -> list[str]:
-    return sorted(name for name in {*lowers, *_LATE} if lowers.of(name) != [late_sizes.inexpressible])
+    return sorted(name for name in {*lowers, *lowers.late} if lowers.of(name) != [late_sizes.inexpressible])
 
 
 class NcnnModel:

@@ -27,6 +27,7 @@ from netferry.writers.ncnn.views import MOST_AXES, Layout, View
 lowers = Table()
 # Tried first where the last bit of a result counts.
 lowers_exactly = Table()
+lowers_exactly.leave_to(f"{__package__}.last_bit", "div trunc_div reciprocal sqrt reduce_mean log log2 log10 exp pow")
 # For the nodes that round their own input.
 lowers_in_integers = Table()
 EXACT_INTEGERS = 1 << 24
@@ -57,7 +58,7 @@ def _needs_last_bit(node: Node) -> bool:
         return node.attrs.mode == "nearest"
     if node.op.name in ("trunc_div", "quantize", "dynamic_quantize"):
         return is_plain(node.inputs)
-    return node.op.name in (*lowers_exactly, "rsqrt", "log1p", "sizes") and can_tie(node.output)
+    return node.op.name in (*lowers_exactly.late, "rsqrt", "log1p", "sizes") and can_tie(node.output)
 
 
 def boundary_shape(shape: Shape) -> Shape:
@@ -133,7 +134,7 @@ class Ncnn(Lowerer[View]):
         if node in self.input_steps:
             return [*lowers_in_integers[node.op.name], _rounded_apart]
         exact = self._exacting or (node.op.name == "pow" and node.output.dtype.kind != "f")
-        return [*(lowers_exactly.get(node.op.name, ()) if exact else ()), *super().candidates(node)]
+        return [*(lowers_exactly.of(node.op.name) if exact else ()), *super().candidates(node)]
 
     @contextmanager
     def roughly(self) -> Iterator[None]:
