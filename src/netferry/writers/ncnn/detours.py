@@ -52,7 +52,7 @@ def _ordinary(source: Shape, target: Shape) -> list[Step]:
     params = own_params(source, target)
     if params is not None or _keeps_packs(source, target):
         return [Step(target, False, params)]
-    stop = (target[0], 1, sizes.product(target[1:]))
+    stop: Shape = (target[0], 1, sizes.product(target[1:]))
     if own_params(source, stop) is None:
         # The outermost size is among the new ones. Behind an axis of 1, which is never packed, any can be set.
         stop = (1, *target[:2], sizes.product(target[2:])) if len(target) == MOST_AXES else (1, *target)
