@@ -30,7 +30,7 @@ def test_ncnn_rounds_inside_its_layers(name):
 def test_onnx_stores_the_levels(tmp_path):
     model = onnx.load(lowered(built(CASES["plain"])[0], "onnx").save(tmp_path, "model")[0])
     largest = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
-    assert (largest.data_type, len(largest.raw_data)) == (onnx.TensorProto.INT8, 24 * 32 * 9)
+    assert (largest.data_type, len(largest.raw_data)) == (onnx.TensorProto.UINT8, 24 * 32 * 9)
 
 
 def test_a_zero_point_keeps_the_layer_in_float_on_ncnn():

@@ -13,6 +13,7 @@ from netferry.ir.mapping import reserved
 from netferry.records import NamedTuple
 from netferry.writers import Port, Probe, Progress, repeats
 from netferry.writers.onnx.draft import Draft, Step, Wire
+from netferry.writers.onnx.fusions import keep_exact
 from netferry.writers.onnx.lowerer import OnnxLowerer
 from netferry.writers.onnx.messages import Messages, name_steps, tensor_header
 from netferry.writers.plan import Plan
@@ -44,6 +45,7 @@ class Model:
         if self._external_name in (".", "..") or set(self._external_name) & set("/\\\0"):
             raise InputError(f"the external data file is {self._external_name!r}. Give a name without a folder.")
         self.notes, self.assumptions = list(t.shared.notes), t.assumptions
+        self.notes += keep_exact(draft, t.shared.small_levels)
         self._layers = name_steps(draft.all_steps())
         self.notes += dict.fromkeys(text for step, text in t.shared.remarks.items() if step in self._layers)
         if options.precision == "fp16":

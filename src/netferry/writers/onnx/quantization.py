@@ -8,6 +8,7 @@ from netferry.errors import Decline
 from netferry.ir import Attrs, Node, Quantized, Tensor, Value
 from netferry.writers.blocks import by_block, quantized_matrix
 from netferry.writers.lowering import NoShortcut
+from netferry.writers.onnx.fusions import HIGHEST_INPUT, HIGHEST_WEIGHT
 from netferry.writers.onnx.kernels import LAST_WITH_LEVELS
 from netferry.writers.onnx.lowerer import OnnxLowerer, Results, lowers
 from netferry.writers.plan import Integers, is_light
@@ -21,8 +22,8 @@ def _joins(node: Node) -> bool:
     return node.op.name in ("add", "concat") or (node.op.name == "pool" and node.attrs.kind == "max")
 
 
-# Without VNNI, x86 adds two products of a level and a weight in 16 bits. Larger weights would saturate that.
-INTEGERS = Integers(_obstacle, highest_weight=64, rounds_results=True, joins=_joins)
+# Larger weights would have to be unsigned, which is slower.
+INTEGERS = Integers(_obstacle, highest_weight=HIGHEST_WEIGHT, rounds_results=True, joins=_joins)
 
 
 def _linear(t: OnnxLowerer, op_type: str, data: Value, scale: Value, zero: Value) -> Results:
@@ -45,7 +46,10 @@ def quantize(t: OnnxLowerer, a: Attrs, x: Value, scale: Value, zero: Value) -> R
     if (a.low, a.high) == (ends.min, ends.max):
         return _linear(t, "QuantizeLinear", x, scale, zero)
     low, high = (t.mul(t.sub(float(end), t.cast(zero, x.dtype)), scale) for end in (a.low, a.high))
-    return t.quantize(t.minimum(t.maximum(x, low), high), scale, zero)
+    levels = t.quantize(t.minimum(t.maximum(x, low), high), scale, zero)
+    if zero.dtype == np.uint8 and a.high <= HIGHEST_INPUT:
+        t.shared.small_levels.add(t.wire(levels))
+    return levels
 
 
 @lowers("dynamic_quantize")

@@ -39,6 +39,8 @@ class Shared:
         self.remarks: dict[Step, str] = {}
         # The steps that read a weight's levels themselves.
         self.in_levels: set[Step | None] = set()
+        # The computed levels that are unsigned and leave their top bit clear.
+        self.small_levels: set[Wire] = set()
 
     def note(self, text: str) -> None:
         self.notes[text] = None
