@@ -75,18 +75,20 @@ class _Examples(ort.CalibrationDataReader):
         return next(({"x": x} for x in self._rest), None)
 
 
-def static(form, activations="QUInt8", weights="QUInt8", per_channel=False, **extra):
+def static(form, activations="QUInt8", weights="QUInt8", per_channel=False, reduce_range=True, **extra):
     def quantize(model, x, path):
         kinds = {"activation_type": ort.QuantType[activations], "weight_type": ort.QuantType[weights]}
-        settings = {"per_channel": per_channel, "reduce_range": weights == "QInt8", "extra_options": extra}
+        reduces = reduce_range and weights == "QInt8"
+        settings = {"per_channel": per_channel, "reduce_range": reduces, "extra_options": extra}
         ort.quantize_static(model, path, _Examples(x), ort.QuantFormat[form], **kinds, **settings)
 
     return quantize
 
 
-def dynamic(weights="QInt8", per_channel=False, **extra):
+def dynamic(weights="QInt8", per_channel=False, reduce_range=True, **extra):
     def quantize(model, x, path):
-        settings = {"per_channel": per_channel, "reduce_range": weights == "QInt8", "extra_options": extra}
+        reduces = reduce_range and weights == "QInt8"
+        settings = {"per_channel": per_channel, "reduce_range": reduces, "extra_options": extra}
         ort.quantize_dynamic(model, path, weight_type=ort.QuantType[weights], **settings)
 
     return quantize
@@ -105,6 +107,7 @@ _TABLES = {"op_types_to_quantize": ("MatMul", "Gather")}
 MODELS = {
     "qdq": (image, static("QDQ", weights="QInt8", per_channel=True)),
     "qdq_symmetric": (image, static("QDQ", "QInt8", "QInt8", True, ActivationSymmetric=True)),
+    "qdq_all_8_bits": (image, static("QDQ", "QInt8", "QInt8", True, reduce_range=False)),
     "qdq_16_bits": (image, static("QDQ", "QUInt16", "QInt4")),
     "qdq_text": (text, static("QDQ")),
     "qoperator": (image, static("QOperator")),

@@ -15,6 +15,7 @@ from netferry import rewrite
 from netferry.ir import Quantized
 from netferry.ops import evaluate
 from netferry.readers.source import Source
+from netferry.runtimes.child.engines import exact_in_torch
 from netferry.verify import steps
 from netferry.verify.examples import Example
 from tests.quantized import onnx_models, torch_models
@@ -44,7 +45,7 @@ def assert_agrees(graph, x, expected):
 
 
 def torch_outputs(net, x):
-    with torch.no_grad():
+    with torch.no_grad(), exact_in_torch():
         results = net(x)
     return [y.numpy() for y in (results if isinstance(results, tuple) else [results])]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,6 +19,7 @@ from netferry.ir import Graph
 from netferry.ir.mapping import MappedFile
 from netferry.readers.request import Declared
 from netferry.runtimes.device import Device
+from netferry.runtimes.onnx_unsigned import make_unsigned
 from netferry.runtimes.runtime import Arrays, Contents, Runtime, Streamed, Timings
 from netferry.runtimes.worker import RuntimeFailure
 from netferry.writers import Port
@@ -28,6 +30,7 @@ _OPSET_RUN_EVERYWHERE = 21
 
 class OnnxRuntime(Runtime):
     name, modules, packages = "onnxruntime", ("timing", "scripts", "onnx_jobs", "generation"), ("onnxruntime",)
+    is_source = False
 
     def __init__(self, device: Device, own: bool) -> None:
         super().__init__(device, own)
@@ -49,17 +52,21 @@ class OnnxRuntime(Runtime):
         self._twin = ""
 
     def twin(self) -> str:
-        """For a model that draws random numbers, the file to run in its place."""
-        if self.noisy and not self._twin:
+        """The file to run in its place, if any: for one, where it draws random numbers."""
+        if not self._twin and (data := self._twin_data()):
             import tempfile
 
-            from netferry.runtimes import onnx_noise
-
-            data = onnx_noise.twin(self.files[0])
             path = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "twin")
             path.write_bytes(data)
             self._twin = str(path)
         return self._twin
+
+    def _twin_data(self) -> bytes:
+        if not self.noisy:
+            return b""
+        from netferry.runtimes import onnx_noise
+
+        return onnx_noise.twin(self.files[0])
 
     def close(self) -> None:
         with self._scratch:
@@ -91,15 +98,14 @@ class OnnxRuntime(Runtime):
                     f"Run pip install -U onnx onnxruntime, or convert with --opset {newest} or --no-verify."
                 )
 
-    def read(self, inputs: Arrays, tensors: Sequence[str], is_source: bool = False) -> dict[str, np.ndarray]:
+    def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
         graph, more = _graph(self.files[0]), proto.Model()
         made, listed = {name for node in graph.node for name in node.output}, {item.name for item in graph.output}
         wanted = [name for name in dict.fromkeys(tensors) if name and name in made]
         more.graph.output.extend(proto.ValueInfo(name=name) for name in wanted if name not in listed)
         suffix = np.frombuffer(more.SerializeToString(), np.uint8)
-        return self.worker.call(
-            self.patience(), "onnx_jobs.read", str(self.files[0]), inputs, wanted, suffix, self.twin(), is_source
-        )
+        job = str(self.files[0]), inputs, wanted, suffix, self.twin(), self.is_source
+        return self.worker.call(self.patience(), "onnx_jobs.read", *job)
 
     def input_specs(self, given: Sequence[readers.InputSpec]) -> Sequence[readers.InputSpec]:
         graph = _graph(self.files[0])
@@ -116,6 +122,24 @@ class OnnxRuntime(Runtime):
     def time(self, inputs: Arrays, runs: int, threads: int, profiled: bool = True) -> Timings:
         job = str(self.files[0]), inputs, runs, threads, profiled
         return self.worker.call(self.patience(runs), "onnx_jobs.time", *job)
+
+
+class SourceRuntime(OnnxRuntime):
+    """For a source, which must give the numbers that its ops define, on any CPU."""
+
+    is_source = True
+
+    @functools.cached_property
+    def _may_saturate(self) -> bool:
+        return make_unsigned(_model(self.files[0]))
+
+    def _twin_data(self) -> bytes:
+        data = super()._twin_data()
+        if not self._may_saturate:
+            return data
+        model = protobuf.parse(proto.Model, data or self.files[0].read_bytes(), str(self.files[0]))
+        make_unsigned(model)
+        return model.SerializeToString()
 
 
 def _graph(path: Path) -> Any:

@@ -28,7 +28,7 @@ class Framework:
         self.name, self._framework, self._path = _PACKAGES[framework], framework, path
         if importlib.util.find_spec(self.name) is None:
             raise InputError(f"--against framework needs {self.name}, which is not installed. Install it, or drop it.")
-        self._worker = Worker(here(), ["frameworks"], [self.name])
+        self._worker = Worker(here(), ["engines", "frameworks"], [self.name])
 
     def run(self, inputs: Arrays, noisy: bool = False, call: object = None) -> list[np.ndarray]:
         """A `noisy` model gets the check's noise. `call` is a TorchScript model's method, with its arguments."""
@@ -56,9 +56,9 @@ class Framework:
 
 class _Onnx(Framework):
     def __init__(self, path: Path) -> None:
-        from netferry.runtimes.onnx import OnnxRuntime
+        from netferry.runtimes.onnx import SourceRuntime
 
-        self._runtime = OnnxRuntime(here(), own=False)
+        self._runtime = SourceRuntime(here(), own=False)
         self._runtime.load([path])
         self.name, self._path, self._worker = self._runtime.name, path, self._runtime.worker
 
@@ -74,7 +74,7 @@ class _Onnx(Framework):
         self._runtime.close()
 
     def read(self, inputs: Arrays, tensors: Sequence[str]) -> dict[str, np.ndarray]:
-        return self._runtime.read(inputs, tensors, is_source=True)
+        return self._runtime.read(inputs, tensors)
 
 
 def framework_for(framework: str, path: Path, requested: bool) -> Framework | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,10 @@ from netferry.ops.noise import fixed_noise, is_noisy
 from netferry.readers.source import Source
 from netferry.readers.specs import example_shape, load_array
 from netferry.readers.squeezes import with_kept_axes
-from netferry.runtimes.child import frameworks, noise
+from netferry.runtimes.child import engines, frameworks, noise
 from netferry.runtimes.sources import framework_for
 from netferry.runtimes.worker import RuntimeFailure
-from netferry.verify import comparison, examples, phases, rankings
+from netferry.verify import comparison, examples, phases, rankings, steps
 from netferry.verify.examples import Example
 from netferry.verify.parts import Parts
 from netferry.verify.steps import Spread
@@ -193,7 +193,7 @@ class Truth:
             return self.framework.stream(inputs, names, is_noisy(graph), self.source.call)
         arranges = [self.source.arrange, *[self.source.arguments] * len(calls)]
         try:
-            with _fed(graph):
+            with _repeatable(graph):
                 return frameworks.run_stream(self._module, inputs, names, arranges)
         except Exception as error:
             raise RuntimeFailure(f"does not run: {error}") from error
@@ -204,7 +204,7 @@ class Truth:
             return {}
         found, arrays, inputs = {}, {}, self._for_source(graph, trial.example)
         if trial.judge == "eager":
-            with _fed(graph):
+            with _repeatable(graph):
                 arrays = frameworks.module_results(self._module, inputs, self.source.arrange)
             found = {path: node.outputs[0] for node in graph if node.outputs for path, _ in node.origin.modules}
         elif self.framework is not None and trial.judge == self.source.framework:
@@ -221,7 +221,7 @@ class Truth:
         inputs = self._for_source(graph, trial.example)
         if trial.judge == "eager" and not graph.state:
             try:
-                with _fed(graph):
+                with _repeatable(graph):
                     calls = frameworks.module_calls(self._module, inputs, self.source.arrange, phases.WATCHED)[1]
             except Exception:  # Not every module runs while it is watched.
                 return {}
@@ -236,7 +236,8 @@ class Truth:
         example = trial.example
         if trial.judge == "eager":
             try:
-                run = frameworks.module_rankings(self._module, example.inputs, self.source.arrange)
+                with engines.exact_in_torch(steps.applies(graph)):
+                    run = frameworks.module_rankings(self._module, example.inputs, self.source.arrange)
             except Exception:  # Not every module runs while it is watched.
                 return None
             return rankings.in_calls(graph, example, *run)
@@ -313,7 +314,7 @@ class Truth:
         inputs = self._for_source(graph, example)
         if judge == "eager":
             try:
-                with _fed(graph):
+                with _repeatable(graph):
                     return frameworks.run_module(self._module, inputs, self.source.arrange)
             except Exception as error:
                 raise InputError(f"the module fails on the example inputs: {error}. Pass real inputs.") from error
@@ -347,8 +348,11 @@ def _says_nothing(output: np.ndarray, value: Value) -> bool:
     return output.dtype.kind == "f" and bool(np.isnan(output).any())
 
 
-def _fed(graph: Graph) -> AbstractContextManager[object]:
-    return noise.fed_to_torch(fixed_noise() if is_noisy(graph) else None)
+@contextmanager
+def _repeatable(graph: Graph) -> Iterator[None]:
+    """Within it, PyTorch gives the same answer on each run and on each CPU."""
+    with noise.fed_to_torch(fixed_noise() if is_noisy(graph) else None), engines.exact_in_torch(steps.applies(graph)):
+        yield
 
 
 def _in_shapes_of(graph: Graph, example: Example, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:

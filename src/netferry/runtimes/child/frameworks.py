@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import noise
+from . import engines, noise
 
 if TYPE_CHECKING:
     import torch
@@ -165,7 +165,7 @@ def with_flat_inputs(module: torch.nn.Module, call: Any) -> torch.nn.Module:
 
 def pytorch(path: str, inputs: Arrays, tables: noise.Tables | None = None, call: object = None) -> list[np.ndarray]:
     module = _loaded(path, call)
-    with noise.fed_to_torch(tables):
+    with noise.fed_to_torch(tables), engines.exact_in_torch(_mentions(path, b"ops.quantized.")):
         return run_module(module, inputs)
 
 
@@ -173,8 +173,14 @@ def pytorch_stream(
     path: str, calls: Sequence[Arrays], names: Sequence[str], tables: noise.Tables | None, call: object
 ) -> list[list[np.ndarray]]:
     module = _loaded(path, call)
-    with noise.fed_to_torch(tables):
+    with noise.fed_to_torch(tables), engines.exact_in_torch(_mentions(path, b"ops.quantized.")):
         return run_stream(module, calls, names, [None] * len(calls))
+
+
+def _mentions(path: str, text: bytes) -> bool:
+    """Whether the code in a PyTorch file does."""
+    with zipfile.ZipFile(path) as archive:
+        return any(text in archive.read(name) for name in archive.namelist() if name.endswith((".py", ".json")))
 
 
 def _loaded(path: str, call: object) -> torch.nn.Module:
@@ -182,9 +188,8 @@ def _loaded(path: str, call: object) -> torch.nn.Module:
 
     with zipfile.ZipFile(path) as archive:
         scripted = any(name.endswith("constants.pkl") for name in archive.namelist())
-        programs = (archive.read(name) for name in archive.namelist() if name.endswith((".py", ".json")))
-        if any(b"ops.torchvision." in text for text in programs):
-            importlib.import_module("torchvision")
+    if _mentions(path, b"ops.torchvision."):
+        importlib.import_module("torchvision")
     if scripted and not hasattr(torch.jit, "load"):
         raise RuntimeError(f"PyTorch {torch.__version__} cannot load TorchScript")
     with open(path, "rb") as file:
