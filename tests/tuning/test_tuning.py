@@ -114,6 +114,22 @@ def test_the_int8_model_is_tuned_and_never_gets_winograd_back(model, tmp_path, m
     assert [masks(result.files[0])[name] & BOTH for name in "24"] == [BOTH, BOTH]
 
 
+def test_a_trial_that_does_not_run_loses_and_is_reported(model, tmp_path, monkeypatch):
+    rig(monkeypatch, direct_wins_but_for_the_last)
+    real, broken = Stopwatch.enter, []
+
+    def enter(self, result, folder, stem, inputs):
+        entrant = real(self, result, folder, stem, inputs)
+        if stem == "trial" and not broken:
+            broken.append((folder / "trial.ncnn.bin").write_bytes(b""))
+        return entrant
+
+    monkeypatch.setattr(Stopwatch, "enter", enter)
+    result = convert(model, out=tmp_path, tune=True)
+    assert result.verified and "1 trial(s) could not be timed. The first: does not run" in tuning(result)["message"]
+    assert masks(result.files[0])["2"] == Feature.WINOGRAD
+
+
 def test_a_board_is_timed_through_its_command_and_left_clean(model, tmp_path):
     (board := tmp_path / "board").mkdir()
     command = shlex.join(["env", f"TMPDIR={board}", sys.executable])

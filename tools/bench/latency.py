@@ -19,8 +19,7 @@ from tools.zoo.catalog import MODELS, Model
 from tools.zoo.examples import load_arrays, relative_error
 
 _TURN_SECONDS = 0.05
-# Both runtimes' idle threads spin for a while, on the cores that the next contender needs.
-_SETTLING_SECONDS = 0.05
+_NAP_SECONDS, _MOST_NAPS = 0.01, 100
 # A peer's wrong file may never finish.
 _MOST_CPU_SECONDS = 20
 
@@ -41,6 +40,15 @@ def judge(model: Model, file: Path) -> dict[str, float]:
     return {"error": relative_error([x.ravel() for x in loaded()], [x.ravel() for x in expected]), "mib": mib}
 
 
+def _settle() -> None:
+    """Both runtimes' idle threads spin for a while, on the cores that the next contender needs."""
+    for _ in range(_MOST_NAPS):
+        start = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - start < _NAP_SECONDS / 10:
+            return
+
+
 def _turn(infer: Callable[[], object]) -> float:
     """The median of as many runs as fit, and at least one."""
     seconds: list[float] = []
@@ -57,7 +65,8 @@ def race(model: Model, threads: int, rounds: int, files: Sequence[Path]) -> list
     samples: list[list[float]] = [[] for _ in files]
     for _ in range(1 + rounds):
         for own, contender in zip(samples, contenders):
-            time.sleep(_SETTLING_SECONDS * (threads > 1))
+            if threads > 1:
+                _settle()
             own.append(_turn(contender.infer))
     return [statistics.median(own[1:]) for own in samples]
 

@@ -13,7 +13,8 @@ _THREAD_NAMES = {1: "one thread", 2: "two threads"}
 
 RUNTIME = """\
 One inference from Python, which includes the copies that ncnn's binding makes of inputs and outputs. A file is timed
-only if its output matches the framework's. Otherwise it is "wrong", or it "fails" to be made or to run.
+only if its output matches the framework's. Otherwise it is "wrong", or it "fails": it cannot be made or loaded,
+or does not finish in 20 s.
 
 - netferry converts the `.pt2` file, without `--tune`; pnnx converts the traced one, with `fp16=0`.
 - onnxruntime runs netferry's ONNX file and the framework's own export, from `torch.onnx.export` or paddle2onnx. ncnn is

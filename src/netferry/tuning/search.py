@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple, cast
@@ -75,6 +74,7 @@ class Search:
         self._untuned = self._form({})
         self._tried: dict[Fork, set[str | None]] = {}
         self._choices: dict[Fork, Choice] = {}
+        self._failures: list[str] = []
 
     def run(self) -> tuple[Ways, Tuning]:
         if reason := self._untuned.result.lowered.unverifiable:
@@ -102,6 +102,8 @@ class Search:
 
     def _tuning(self, status: str, message: str, timings: Sequence[Timing], choices: Sequence[Choice]) -> Tuning:
         shapes = [list(array.shape) for array in self._inputs]
+        if self._failures:
+            message += f" {len(self._failures)} trial(s) could not be timed. The first: {self._failures[0]}"
         return Tuning(status, message, self._stopwatch.description, shapes, timings, choices)
 
     def _form(self, ways: Ways) -> Form:
@@ -117,11 +119,12 @@ class Search:
         profile = Profile(best, entrant, samples, set(best.model.origins().values()))
         with stage("Timing other ways") as advance:
             while changes := self._next_changes(best, profile):
-                # A way that fails here is only a way that does not win.
-                with suppress(UnsupportedError, RuntimeFailure):
+                try:
                     if wins := self._winners(best, entrant, changes):
                         better = self._form({**best.ways, **wins})
                         best, entrant = better, self._enter(better, "best")
+                except (UnsupportedError, RuntimeFailure) as failure:
+                    self._failures.append(str(failure).splitlines()[0])
                 advance()
         return best, entrant
 
@@ -157,7 +160,9 @@ class Search:
     def _record(self, best: Form, fork: Fork, way: str, old: float, new: float) -> None:
         own, modules = best.way(fork) or "", [origin.path or origin.op for origin in best.origins(fork)]
         choice = self._choices.get(fork, Choice(*fork[:3], modules, own, own, {own: round(old, 4)}))
-        self._choices[fork] = choice._replace(ms={**choice.ms, way: round(new, 4)})
+        # The machine's speed drifts between trials, so each is scaled to the first.
+        drift = choice.ms.get(own, old) / old if old else 1
+        self._choices[fork] = choice._replace(ms={**choice.ms, way: round(new * drift, 4)})
 
     def _confirm(self, untuned: Entrant, tuned: Entrant) -> tuple[str, list[Timing]]:
         """Why the tuned model is not to be kept, if it is not. Times on one thread are steady, but an app gets more."""
