@@ -13,8 +13,8 @@ from netferry.readers.mindspore.model_file import ModelFile
 from tests.support import mindir, runtime, signatures
 
 READABLE = [name for name in mindir.case_names() if not name.startswith(("refused_", "custom_"))]
-# ncnn has no loops and no sizes that depend on data.
-NOT_FOR_NCNN = {"data_dependent", "loop_while", "loop_with_branch"}
+# ncnn has no loops.
+NOT_FOR_NCNN = {"loop_while", "loop_with_branch"}
 REFUSALS = {
     "refused_channels_last": "BiasAdd .*NHWC; export it with NCHW",
     "refused_loop_break": "a loop is left by break",

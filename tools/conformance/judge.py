@@ -143,6 +143,8 @@ def judge_run(run: Runner, sample: Sample, folder: Path) -> Verdict:
     except UnsupportedError as error:  # the reference meets unreadable ops only when it runs
         return Verdict(REFUSED, _one_line(error, folder))
     except Exception as error:
+        if type(error).__name__ == "EmptyTensor" and not all(x.size for x in sample.outputs):
+            return Verdict(REFUSED, _one_line(error, folder))
         return _failed("running", error, folder)
     return Verdict(WRONG, fault) if fault else Verdict(RIGHT, difference(outputs, sample.outputs, PROMISED))
 

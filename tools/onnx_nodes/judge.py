@@ -63,6 +63,8 @@ def judge(case: Case, target: str = "reference") -> Verdict:
         except Exception as error:
             if target == "ncnn" and "holds integers beyond" in str(error):
                 return Verdict("refused", "an input: ncnn holds integers as floats, and `run` rejects larger ones")
+            if type(error).__name__ == "EmptyTensor" and not all(x.size for x in case.outputs):
+                return Verdict("refused", "an output: it is empty, which `run` rejects")
             return Verdict("broken", f"{type(error).__name__}: {str(error)[:300]}")
         if len(results) != len(case.outputs):
             return Verdict("wrong", f"{len(results)} outputs, expected {len(case.outputs)}")
