@@ -16,6 +16,7 @@ from netferry.runtimes.child.noise import drawing, fed_to_torch
 from tests.support import commands, speech
 from tests.support.runtime import assert_close
 from tools.cases.small_models import noise, onnx_model
+from tools.torch_models import save
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 ONE, FIRST = np.int64(1), np.array([0])
@@ -34,6 +35,8 @@ ONNX_CASES = {
     ),
     "tile": ("y = Tile(x, n)", [(1, 1), (2, 3)]),
     "pad": ("p = Concat <axis=0> (n, n) y = Pad(x, p)", [(0, 0), (2, 0), (1, 5)]),
+    "edge": ('p = Concat <axis=0> (n, n) y = Pad <mode="edge"> (x, p)', [(0, 0), (2, 0), (1, 5)]),
+    "reflect": ('p = Concat <axis=0> (n, n) y = Pad <mode="reflect"> (x, p)', [(0, 4), (2, 0)]),
     "top": ("k = Gather(n, first) y, i = TopK(x, k)", [(1, 1), (4, 1)]),
     "reshape": ("y = Reshape(x, n)", [(-1, 1), (1, -1), (0, -1)]),
     "in_sequence": (
@@ -108,6 +111,14 @@ TORCH_CASES = {
 }
 
 
+class Regulator(torch.nn.Module):
+    """As FastSpeech stretches its phonemes."""
+
+    def forward(self, x):
+        counts = x[0].abs().ceil().long()
+        return x.repeat_interleave(counts, 1) + torch.arange(counts.sum())
+
+
 class Function(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -127,6 +138,24 @@ def test_pytorch_models(tmp_path, name):
         expected = function(torch.from_numpy(x))
         expected = expected if isinstance(expected, tuple) else [expected]
         assert_close(script_of(result)["run"](x), [y.numpy() for y in expected])
+
+
+@pytest.mark.parametrize("kind", ["traced", "scripted", "exported"])
+def test_pytorch_files(tmp_path, kind):
+    x = torch.from_numpy(noise(3, 9))
+    result = netferry.convert(save(Regulator(), [x], kind, tmp_path), inputs="3,9")
+    assert result.verified
+    assert_close(script_of(result)["run"](3 * x.numpy()), [Regulator()(3 * x).numpy()])
+
+
+def test_integers_are_watched_before_and_after_a_size(tmp_path):
+    body = """a = Gather(n, zero) b = Gather(n, one) c = Mul(b, b) d = Mod(c, a) r = Range(zero, d, one)
+        s = Mul(r, c) t = Mod(s, a) y = Unsqueeze(t, first)"""
+    run = script_of(netferry.convert(onnx_case(tmp_path, body), verify=False))["run"]
+    assert_close(run(noise(3, 1), np.array([11, 4])), [np.arange(5)[None] * 16 % 11])
+    for n in ([11, 5000], [11, 4000]):
+        with pytest.raises(OverflowError):
+            run(noise(3, 1), np.array(n))
 
 
 def test_bad_sizes_stop_the_script(tmp_path):

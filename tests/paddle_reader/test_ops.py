@@ -15,7 +15,7 @@ from tests.support.runtime import assert_close, run_ncnn, run_onnx, run_referenc
 
 ALL = [f"{file_format}/{name}" for file_format in ("pir", "legacy") for name in cases_for(file_format)]
 ON_NCNN = "activations conv2d conv_transpose normalisations pool_windows pool_adaptive LSTM encoder yolo_box network"
-ON_NCNN += " saved_lstm wrapped_cell_unrolled python_decoder random"
+ON_NCNN += " saved_lstm wrapped_cell_unrolled python_decoder random selection"
 
 
 @pytest.mark.parametrize("name", ALL)

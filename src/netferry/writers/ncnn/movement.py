@@ -210,9 +210,21 @@ def _pad_dynamically(t: Ncnn, a: Attrs, x: Value, axes: list[int]) -> Value:
         elif a.mode == "constant":
             borders = [t.full(with_size(x.shape, axis, amount + 1), a.value, x.dtype) for amount in amounts]
             x = t.narrow(t.concat([borders[0], x, borders[1]], axis), axis, 1, length)
+        elif sizes.example(length) is None:
+            x = t.take(x, _folded(t, t.sub(t.iota(length), amounts[0]), x.shape[axis], a.mode), axis)
         else:
             raise Decline(f"{a.mode} padding by a dynamic amount needs a small bound on ncnn")
     return x
+
+
+def _folded(t: Ncnn, places: Value, size: Size, mode: str) -> Value:
+    """The element that padding puts at each place."""
+    if mode == "replicate":
+        return t.minimum(t.maximum(places, 0), size - 1)
+    if mode == "circular":
+        return t.mod(places, size)
+    places = t.mod(places, period := sizes.maximum(2 * size - 2, 1))
+    return t.minimum(places, t.sub(period, places))
 
 
 @lowers("pixel_shuffle")
