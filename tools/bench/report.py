@@ -39,7 +39,9 @@ unless a figure says that it is verifying.
 | `make bench` | Measures everything again, and rewrites this page |
 | `python -m tools.bench prepare` | Caches the exported models and the peers' files |
 | `python -m tools.bench PART`, then `report` | Measures one section, and rewrites it |
-| `python -m tools.bench.layers NAME` | Profiles a zoo model by layer, beside onnxruntime |"""
+| `python -m tools.bench.layers NAME` | Profiles a zoo model by layer, beside onnxruntime |
+| `python -m tools.bench.products`, `.convolutions` | Time the choices behind [the rules](ncnn.md#choosing-layers) |
+| `python -m tools.bench.release FOLDER` | Times converting beside a checkout of an earlier release |"""
 
 
 def _with_shapes(names: Sequence[str]) -> str:

@@ -61,7 +61,10 @@ def _raced(model: Model, files: Mapping[str, Path | None], runs: int) -> dict[st
     row = {label: _judged(model, file) for label, file in files.items()}
     right = [label for label in row if "failure" not in row[label]]
     for threads in THREADS if right else ():
-        times = _child("race", model.name, threads, runs * _ROUNDS_PER_RUN, *(files[label] for label in right))
+        try:
+            times = _child("race", model.name, threads, runs * _ROUNDS_PER_RUN, *(files[label] for label in right))
+        except ToolError as error:
+            return row | {label: {"failure": f"the timing crashed with {error}"} for label in right}
         for label, ms in zip(right, times):
             row[label][f"ms{threads}"] = ms
     return row
