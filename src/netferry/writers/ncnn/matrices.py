@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from netferry.errors import Decline
 from netferry.formats.ncnn_layers import GemmBias, Param, Params
-from netferry.ir import Attrs, Node, Quantized, Size, Tensor, Value, facts, sizes
+from netferry.ir import Attrs, Node, Quantized, Size, Tensor, Value, sizes
+from netferry.ir.tensor import rowwise
 from netferry.ops.linear import attention_bias
 from netferry.writers.lowering import Way
 from netferry.writers.ncnn import int8, views
@@ -47,13 +50,10 @@ def linear(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> View | 
         return plain(layout, "InnerProduct")
     if layout and len(groups) == 3 and groups[0] == features:
         return plain(layout, "Convolution", kernel_w=1)
+    cached = small and count <= _FEW_ROWS
     fewer_blocks = not small and count <= _SOME_ROWS and _blocks(count, _SECOND_BLOCKS) < _blocks(count, _FIRST_BLOCKS)
     return t.choose(
-        Way(
-            "InnerProduct",
-            lambda: plain(_matrix_layout(t, x), "InnerProduct"),
-            0 if small and count <= _FEW_ROWS else 3,
-        ),
+        Way("InnerProduct", lambda: plain(_matrix_layout(t, x), "InnerProduct"), 0 if cached else 3),
         Way("Gemm", lambda: _gemm(t, x, matrix, biases, False), 1 + fewer_blocks),
         Way("Gemm with the weights first", lambda: _gemm(t, x, matrix, biases, True), 2 - fewer_blocks),
     )
@@ -69,8 +69,12 @@ def _with_features_as_stored(t: Ncnn, x: Value, matrix: Tensor) -> tuple[Value, 
         return x, matrix
     parted = t.view(x).reshaped((sizes.product(x.shape[:-1]), *pieces))
     perm = [0, *(1 + axis for axis in order)]
-    permuted = matrix.reshape((matrix.shape[0], *facts.fixed_shape(pieces))).transpose(perm)
+    permuted = rowwise(_permuted_rows, [matrix], matrix.shape, matrix.dtype, tuple(pieces), tuple(perm))
     return t.held(t.transposed(parted, perm).reshaped(x.shape)), permuted
+
+
+def _permuted_rows(rows: np.ndarray, pieces: Sequence[int], perm: Sequence[int]) -> np.ndarray:
+    return rows.reshape(len(rows), *pieces).transpose(perm).reshape(rows.shape)
 
 
 def _gemm(t: Ncnn, x: Value, matrix: Tensor, biases: list[Tensor], weights_first: bool) -> View:
@@ -87,7 +91,7 @@ def _gemm(t: Ncnn, x: Value, matrix: Tensor, biases: list[Tensor], weights_first
         params.update(output_transpose=not gives_rows)
     params = {name: value for name, value in (params | {"output_N1M": turned}).items() if value}
     kind = GemmBias.NONE if not biases else GemmBias.M if weights_first else GemmBias.N
-    params.update(constantC=True, constantK=matrix.size // width, constant_broadcast_type_C=kind)
+    params.update(constantC=True, constantK=matrix.shape[1], constant_broadcast_type_C=kind)
     weights = [Weight(tensor, True) for tensor in (matrix, *biases)]
     return result.view(t.layer("Gemm", [t.fetch(x, given)], result.stored_shape(shape), weights, **params), shape)
 
