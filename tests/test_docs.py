@@ -16,7 +16,7 @@ from PIL import Image
 import netferry
 from netferry import plugin
 from netferry.plugin import loading
-from tests.support import commands
+from tests.support import commands, generators
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,6 +53,7 @@ def models(tmp_path_factory):
     (folder / "photos").mkdir()
     for angle in range(0, 360, 45):
         Image.linear_gradient("L").rotate(angle).save(folder / f"photos/{angle}.jpg")
+    generators.seeded("llama", num_hidden_layers=1).save_pretrained(folder / "smollm2")
     shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copy(ROOT / "examples" / "rewrite_rules.py", folder / "my_ops.py")
     with zipfile.ZipFile(ROOT / "tests" / "mindspore_reader" / "fixtures.zip") as fixtures:

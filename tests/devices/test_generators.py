@@ -6,7 +6,7 @@ from tests.support.generators import converted, seeded
 
 
 @pytest.mark.parametrize(
-    ("family", "release"), [("llama", None), ("t5", None), ("llama", 20240102), ("gpt2", 20260526)]
+    ("family", "release"), [("llama", None), ("gptj", None), ("llama", 20240102), ("t5", 20260526)]
 )
 def test_a_generator_is_right_with_default_options(family, release, device, tmp_path):
     kinds = ["cpu"] if release else ["arm", "vulkan"]

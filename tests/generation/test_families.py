@@ -1,8 +1,10 @@
 """Each kind of attention gives transformers' tokens, on both targets."""
 
+import numpy as np
 import pytest
 import torch
 
+import netferry
 from tests.support.generators import FAMILIES, converted, greedy, prompt_for, seeded
 
 
@@ -31,6 +33,28 @@ def test_a_long_rotary_embedding_holds_up_to_its_original_length(tmp_path):
     result, script = converted(model, tmp_path)
     assert result.verified and script["LIMIT"] == 70
     assert model.model.rotary_emb.rope_type == "longrope"
+
+
+def test_a_table_of_positions_with_a_row_for_padding(tmp_path):
+    model = seeded("roberta", is_decoder=True, pad_token_id=1, num_hidden_layers=1, max_position_embeddings=80)
+    result, script = converted(model, tmp_path)
+    assert result.verified and script["LIMIT"] == 78
+
+
+def test_an_encoder_of_any_length_of_sound(tmp_path):
+    sizes = {
+        f"{side}_num_{what}": n
+        for side in ("encoder", "decoder")
+        for what, n in [("hidden_layers", 1), ("attention_heads", 4)]
+    }
+    model = seeded("moonshine", **sizes, partial_rotary_factor=0.5, max_position_embeddings=80)
+    with pytest.raises(netferry.InputError, match="does not store the shape of input_values"):
+        converted(model, tmp_path)
+    _, script = converted(model, tmp_path, "onnx", inputs="1,S=4000", verify=False)
+    sound = np.random.default_rng(0).standard_normal((1, 7001), np.float32)
+    assert script["generate"](sound, 6) == greedy(model, sound, 6)
+    with pytest.raises(ValueError, match=r"has shape \(1, 100\), but must have \(1, \d+ to"):
+        script["generate"](sound[:, :100], 6)
 
 
 def test_whisper_finds_its_language(tmp_path):

@@ -32,13 +32,20 @@ FAMILIES = {
     "bart": _PAIR | {"max_position_embeddings": LIMIT},
     "whisper": _PAIR | _WHISPER,
 }
+_OTHERS = {"moonshine": _TOKENS | {"hidden_size": 48, "intermediate_size": 64}}
 
 
 def seeded(family, **changes):
     """With weights large enough that the tokens vary, and that every position counts."""
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **FAMILIES.get(family, _GROUPED) | changes)
-    kind = "SpeechSeq2Seq" if family == "whisper" else "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
+    config = transformers.AutoConfig.for_model(family, **(FAMILIES | _OTHERS).get(family, _GROUPED) | changes)
+    kind = (
+        "SpeechSeq2Seq"
+        if family in ("whisper", "moonshine")
+        else "Seq2SeqLM"
+        if config.is_encoder_decoder
+        else "CausalLM"
+    )
     how = {"attn_implementation": "eager"} if family == "gemma2" else {}
     model = getattr(transformers, f"AutoModelFor{kind}").from_config(config, **how).eval()
     with torch.no_grad():

@@ -13,7 +13,7 @@ import torch
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, DynamicSlidingWindowLayer, EncoderDecoderCache
 
 from netferry.errors import UnsupportedError
-from netferry.ir import Size, sizes
+from netferry.ir import Graph, Size, Sym, facts, sizes
 from netferry.readers import InputSpec
 from netferry.readers.source import Source
 from netferry.rewrite.parts import between
@@ -64,16 +64,20 @@ class Step(torch.nn.Module):
         logits = step_of(self.model, given[IDS], self._encoded_type(last_hidden_state=given[_HIDDEN]), cache).logits
         # The decoder's first step fills the cross-attention's cache. The rest of that step is pruned.
         encoded, first = self._encoded(given[SOURCE]), EncoderDecoderCache(DynamicCache(), DynamicCache())
-        step_of(self.model, given[IDS], encoded, first)
+        step_of(self.model, torch.zeros(1, _LENGTH, dtype=torch.int64), encoded, first)
         return [logits[:, -1], *_tensors(own).values(), encoded[0], *_tensors(first.cross_attention_cache).values()]
 
     def _encoded(self, source: torch.Tensor) -> Any:
         return self.model.get_encoder()(source, return_dict=True)
 
 
-def step_of(model: Any, ids: torch.Tensor, encoded: object, cache: object) -> Any:
+def step_of(model: Any, ids: torch.Tensor, encoded: object, cache: Any) -> Any:
+    """One call of the model, as `generate` makes it."""
     given = {"input_ids": ids} if encoded is None else {"decoder_input_ids": ids, "encoder_outputs": encoded}
-    given["cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"] = cache
+    takes = inspect.signature(model.forward).parameters
+    given["cache" if "cache" in takes else "past_key_values"] = cache
+    if encoded is None and "position_ids" in takes:
+        given["position_ids"] = torch.arange(ids.shape[1])[None] + (0 if cache is None else cache.get_seq_length())
     return model(**given, use_cache=True, return_dict=True)
 
 
@@ -143,6 +147,17 @@ def last_logits_only(model: Any) -> AbstractContextManager[object]:
     return head.register_forward_pre_hook(lambda _, given: (given[0][:, -1:], *given[1:]))
 
 
+def _allow_one_token(graph: Graph, past: Sym) -> None:
+    """Export's guards on strides and broadcasts set a length of 1 apart. Each step of the check has that length."""
+    length, earlier = (sizes.symbols_in([size])[0] for size in (graph.inputs[0].shape[1], past))
+    columns = {length: np.array([1, 2]), earlier: np.array([0, 0])}
+    for symbol in graph.symbols():
+        for known in list(symbol.assumptions):
+            if (fact := facts.Assumption(*known)).met_at(columns).tolist() == [False, True]:
+                symbol.assumptions.remove(known)
+                graph.notes.append(f"Export assumed {fact}. Only the check shows that one token is right too.")
+
+
 def captured(model: Any, source: InputSpec | None, warnings: list[str]) -> Generator:
     with _exportable(model), last_logits_only(model):
         step = Step(model, source)
@@ -151,9 +166,7 @@ def captured(model: Any, source: InputSpec | None, warnings: list[str]) -> Gener
             graph = reading.read()
     warnings += reading.warnings
     graph.notes += [experts.NOTE] * any(map(experts.holds_experts, model.modules()))
-    # Export sets a total length of 1 apart, since it would broadcast. The check has that case.
-    for symbol in graph.symbols():
-        symbol.assumptions[:] = [fact for fact in symbol.assumptions if fact[1:] != ("!=", 1)]
+    _allow_one_token(graph, step.past)
     for origin in {node.origin for node in graph}:
         origin.modules = [(path.removeprefix("model."), kind) for path, kind in origin.modules if path != "model"]
     inputs = {spec.name: value for spec, value in zip(step.inputs, graph.inputs)}

@@ -65,7 +65,8 @@ def decoding_of(model: Any, source: InputSpec | None) -> Decoding:
             raise UnsupportedError(
                 f"The model's generation config sets {name}, which the script lacks. Remove that from the config."
             )
-    vocabulary = _rows(model.get_decoder() if source else model)
+    own = model.get_decoder() if source else model
+    vocabulary = _rows(own)
     found: dict[str, Any] = {name: _ids(getattr(rules, name, None), vocabulary) for name in _ID_LISTS}
     found |= {name: value for name in _NUMBERS if (value := getattr(rules, name, None))}
     if rules.min_new_tokens is not None:
@@ -73,7 +74,7 @@ def decoding_of(model: Any, source: InputSpec | None) -> Decoding:
     banned = [list(map(int, ids)) for ids in rules.bad_words_ids or ()]
     found["bad_words_ids"] = [ids for ids in banned if ids[1:] or ids[0] not in found["eos_token_id"]]
     decoder, encoder = (getattr(model.config, side, model.config) for side in ("decoder", "encoder"))
-    decoding = Decoding(vocabulary, _limit(decoder.get_text_config()), **found)
+    decoding = Decoding(vocabulary, _limit(decoder.get_text_config(), own), **found)
     if source is None or source.array is None:
         return decoding
     takes_ids = source.array.dtype.kind == "i"
@@ -87,7 +88,7 @@ def decoding_of(model: Any, source: InputSpec | None) -> Decoding:
         always_starts=len(start_of(model, source.array, [(start[0] + 1) % vocabulary])) > 1,
         source_shape=[0 if isinstance(size, Sym) else size for size in source.shape],
         source_vocabulary=_rows(model.get_encoder()) if takes_ids else 0,
-        longest_source=_limit(encoder) if takes_ids else LONGEST,
+        longest_source=_limit(encoder, model.get_encoder()) if takes_ids else LONGEST,
     )
 
 
@@ -113,11 +114,16 @@ def _ids(given: object, vocabulary: int) -> list[int]:
     return [] if given is None else [int(token) for token in np.ravel(given) if 0 <= token < vocabulary]  # type: ignore[call-overload]
 
 
-def _limit(config: Any) -> int:
+def _limit(config: Any, part: Any) -> int:
     """Past its original length, a long rotary embedding switches to other frequencies."""
     rotary = getattr(config, "rope_parameters", None) or {}
     limits = [
         getattr(config, name, None) for name in ("max_target_positions", "max_position_embeddings", "max_seq_len")
     ]
     limits += [rotary.get("original_max_position_embeddings")] * (rotary.get("rope_type") == "longrope")
-    return min([LONGEST, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+    limit = min([LONGEST, *(limit for limit in limits if isinstance(limit, int) and limit > 0)])
+    # A table of positions that has a row for padding counts from the row after it.
+    tables = [x for x in part.modules() if isinstance(x, torch.nn.Embedding) and x is not part.get_input_embeddings()]
+    return limit - max(
+        (x.padding_idx + 1 for x in tables if len(x.weight) == limit and x.padding_idx is not None), default=0
+    )

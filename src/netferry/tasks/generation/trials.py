@@ -14,6 +14,7 @@ from netferry.progress import stage
 from netferry.readers import InputSpec
 from netferry.readers.specs import example_shape
 from netferry.tasks.generation.capture import cache_in, last_logits_only, step_of
+from netferry.tasks.generation.pretrained import running
 from netferry.tasks.generation.settings import GREEDY, start_of
 from netferry.writers.generating import PIECE, Decoding
 
@@ -77,7 +78,7 @@ def trials_of(model: Any, decoding: Decoding, source: InputSpec | None, given: S
     if source is not None:
         cases[-1] = (*cases[-1][:2], [decoding.start[0][0], *ids(longest - 1)])
     found = []
-    with stage("Generating with transformers", len(cases)) as advance, torch.no_grad():
+    with stage("Generating with transformers", len(cases)) as advance, running(model):
         for case in cases:
             found.append(_trial(model, decoding.limit, *case, ids(STEPS)))
             advance()
