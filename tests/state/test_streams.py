@@ -71,14 +71,15 @@ def assert_streams(result, make, lengths=(5,) * 11):
         (Filter, "functional", "count mean peak"),
         (Filter, "traced", "count mean peak"),
         (Window, "exported", "frames"),
-        (Ring, "live", "at slots"),
+        (Ring, "exported", "at slots"),
         (Policy, "scripted", "c h"),
-        (Delay, "live", "newer older"),
         (Delay, "scripted", "newer older"),
         (Listed, "live", "calls gain taps.0 taps.1"),
         (Listed, "scripted", "calls gain taps.0 taps.1"),
-        (Lazy, "live", "hidden.0 hidden.1 level recent.1"),
+        (Lazy, "live", "hidden.0 hidden.1 level recent.1 total"),
         (Rotating, "scripted", "z"),
+        (stateful.Detector, "scripted", "calls context level"),
+        (stateful.Unexportable, "live", "at mean slots"),
     ],
 )
 def test_run_carries_the_state_and_reset_restores_it(tmp_path, make, how, names):
@@ -240,25 +241,29 @@ class Sharing(nn.Module):
 
 
 class Priming(nn.Module):
+    level: torch.Tensor | None
+
     def __init__(self):
         super().__init__()
         self.level = None
 
     def forward(self, x):
-        self.level = x if self.level is None else (self.level + x) / 2
-        return self.level
+        level = self.level
+        self.level = x if level is None else (level + x) / 2
+        return x if level is None else x + level
 
 
 @pytest.mark.parametrize(
     ("make", "how", "message"),
     [
         (Growing, "live", r"'seen': it is float32\[1, 3, 6\] after one call, and float32\[1, 3, 11\] after the next"),
-        (Growing, "scripted", r"'seen'.*starts as float32\[1, 3, 1\], but a call leaves float32\[1, 3, 6\]"),
+        (Growing, "scripted", r"'seen': it is float32\[1, 3, 6\] before a call, and float32\[1, 3, 11\] after"),
         (Appending, "live", "'seen.2': it is nothing after one call"),
         (Appending, "scripted", "'seen': a call changes how many items it holds"),
         (Sharing, "live", "share its memory"),
         (Sharing, "scripted", "'a': it is written in place, and may share memory with 'b'"),
         (Priming, "live", "'level': the module acts otherwise"),
+        (Priming, "scripted", "'level': the first call creates it, and acts otherwise"),
     ],
 )
 def test_state_that_cannot_be_carried_is_refused_unchecked_too(tmp_path, make, how, message):

@@ -119,12 +119,52 @@ class Lazy(nn.Module):
         super().__init__()
         self.lstm, self.hidden, self.level = nn.LSTM(3, 4, batch_first=True), None, torch.tensor(0.5)
         self.recent = collections.deque([torch.ones(4)] * 2, 2)
+        self.started = False
 
     def forward(self, x):
+        if not self.started:
+            self.register_buffer("total", torch.zeros(4))
+            self.started = True
+        self.total += self.level
         y, self.hidden = self.lstm(x.transpose(1, 2), self.hidden)
         self.level = 0.5 * self.level + y[0, -1]
         self.recent.append(self.level)
-        return y + self.recent[0]
+        return y + self.recent[0] + self.total
+
+
+class Detector(nn.Module):
+    """Scriptable, and starts empty, as voice activity detectors do."""
+
+    level: torch.Tensor | None
+
+    def __init__(self):
+        super().__init__()
+        self.context, self.level, self.width, self.calls = torch.zeros(0), None, 0, 0
+
+    def forward(self, x):
+        if self.width != x.size(1):
+            self.context = torch.zeros(1, x.size(1), 2)
+        level = self.level
+        x = torch.cat([self.context, x], 2)
+        level = x.mean() if level is None else level / 2 + x.mean()
+        self.context, self.level, self.width = x[..., -2:], level, x.size(1)
+        self.calls += 1
+        return x * level + self.calls
+
+
+class Unexportable(nn.Module):
+    """Writes through `data`, and at a position that it counts in Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.mean, self.at = nn.Parameter(torch.ones(3), requires_grad=False), 1
+        self.register_buffer("slots", torch.randn(3, 4))
+
+    def forward(self, x):
+        self.mean.data = self.mean.data / 2 + x.mean((0, 2))
+        self.slots[:, self.at] = self.mean[None]
+        self.at = (self.at + 1) % 4
+        return self.slots.cumsum(1)
 
 
 class Rotating(nn.Module):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from netferry.errors import UnsupportedError, listed
-from netferry.ir import Graph, Origin, Value, facts
+from netferry.ir import Graph, Origin, Value, facts, sizes
 from netferry.ir.sizes import Symbol
 from netferry.readers import aten
 from netferry.readers.common.operands import from_pairs
@@ -39,14 +39,25 @@ class Findings:
         self.initial: dict[str, np.ndarray] = {}
         # Those that are given another tensor, and so need not keep sharing the one that they start with.
         self.rebound: set[str] = set()
+        # The parts that the first call gives their shape, and that call's graph, with the names of its last outputs.
+        self.primed: list[str] = []
+        self.first: tuple[Graph, list[str]] | None = None
+        # Beside those, the numbers that it sets, such as a flag that it has run. They count as set from the start.
+        self.steady: dict[str, object] = {}
 
     def settled(self, read: Callable[[], Graph], symbols: Sequence[Symbol]) -> Graph:
         while True:
             start, known = facts.Checkpoint(symbols), (len(self.initial), len(self.rebound))
             graph = read()
             if known == (len(self.initial), len(self.rebound)):
-                return graph
+                break
             start.restore()
+        if self.first and not any(node.op.name == "opaque" for node in graph):
+            from netferry.readers.pytorch import priming
+
+            if not priming.repeats(*self.first, graph):
+                raise refusal(self.primed[0], "the first call creates it, and acts otherwise than on zeros", FIXED_FORM)
+        return graph
 
 
 class _Slot(NamedTuple):
@@ -73,7 +84,7 @@ class Carrier:
         if path in self._findings.names.values():
             return stored  # The program uses the tensor that has taken this name over.
         name = self._findings.names.get(path, path)
-        given = self._stand_in(name, stored) if name in self._inputs else stored
+        given = self._stand_in(name, stored) if name in self._inputs else self._findings.steady.get(name, stored)
         content = given.cell.value if isinstance(given, Handle) else None
         memory = stored.cell.lineage()[-1] if isinstance(stored, Handle) else None
         self._slots[name] = _Slot(stored, given, content, memory)
@@ -106,10 +117,21 @@ class Carrier:
             d.b.graph.warnings.append(warning(self._updated))
         if self._state and self._state.keys() == self._findings.initial.keys():
             self._require_apart(ends)
+        if self._findings.primed and not self._state:
+            return self._first_call(results, ends)
         finals = [self._final(name, ends[name]) if name in ends else x for name, x in self._inputs.items()]
         d.b.graph.inputs += self._inputs.values()
         graph = d.finish(results, {f"{name}.next": x for name, x in zip(self._inputs, finals)})
         graph.state = self._state
+        return graph
+
+    def _first_call(self, results: object, ends: Mapping[str, object]) -> Graph:
+        d, findings = self._d, self._findings
+        for name in [name for name in findings.initial if isinstance(ends.get(name), (int, float))]:
+            findings.steady[name] = ends[name]
+            del findings.initial[name]
+        graph = d.finish(results, {name: self._paired(ends[name]) for name in findings.initial})
+        findings.first = graph, list(findings.initial)
         return graph
 
     def warn_of_lost_assignments(self, graph: Graph, buffers: Sequence[str]) -> None:
@@ -129,7 +151,7 @@ class Carrier:
         return isinstance(given, Handle) and given.cell.value is not content
 
     def _look_at(self, name: str, end: object) -> None:
-        stored, given, _, _ = self._slots[name]
+        given = self._slots[name].given
         is_rebound = end is not given and not (type(end) is type(given) and end == given)
         if not is_rebound and not self._is_written(name):
             return
@@ -139,11 +161,25 @@ class Carrier:
         if not isinstance(end, (Handle, *NUMBERS)):
             raise refusal(name, "it is given something other than a tensor or a number", FIXED_FORM)
         if name not in self._findings.initial:
-            self._findings.initial[name] = self._initial(name, stored)
+            self._findings.initial[name] = self._start(name, end)
         if is_rebound:
             self._findings.rebound.add(name)
 
-    def _initial(self, name: str, stored: object) -> np.ndarray:
+    def _start(self, name: str, end: object) -> np.ndarray:
+        stored = self._slots[name].stored
+        initial = None if stored is None else self._stored_array(name, stored)
+        value = self._paired(end) if isinstance(stored, Handle) or stored is None else None
+        is_other = isinstance(value, Value) and (initial is None or (initial.dtype, initial.shape) != value.type)
+        if isinstance(value, Value) and is_other and sizes.is_static(value.shape) and not self._state:
+            from netferry.readers.pytorch import priming
+
+            self._findings.primed.append(name)
+            return priming.widened(initial, value.type)
+        if initial is None:
+            raise refusal(name, "it starts as None", FIXED_FORM)
+        return initial
+
+    def _stored_array(self, name: str, stored: object) -> np.ndarray:
         if isinstance(stored, (int, float)):
             return np.array(stored, np.int64 if type(stored) is int else None)
         content = self._slots[name].content
@@ -166,13 +202,14 @@ class Carrier:
     def _final(self, name: str, end: object) -> Content:
         d, start = self._d, self._inputs[name]
         d.b.origin = Origin(f"the state {name!r}")
-        value = d.tensor(end)
-        if isinstance(value, Unknown):
+        if isinstance(value := self._paired(end), Unknown):
             return value
-        value = d.b.stack(parts_of(value), -1) if isinstance(value, aten.Complex) else value
-        if not isinstance(self._slots[name].stored, Handle):
+        if isinstance(self._slots[name].stored, (int, float)):
             value = d.b.cast(value, start.dtype)
         if value.dtype != start.dtype or not facts.same_shape(value.shape, start.shape):
-            problem = f"it starts as {start.type}, but a call leaves {value.type}"
-            return d.b.opaque([value], [start.type], problem, FIXED_FORM)[0]
+            raise refusal(name, f"it is {start.type} before a call, and {value.type} after it", FIXED_FORM)
         return d.b.reshape(value, start.shape)
+
+    def _paired(self, item: object) -> Value | Unknown:
+        value = self._d.tensor(item)
+        return self._d.b.stack(parts_of(value), -1) if isinstance(value, aten.Complex) else value

@@ -44,7 +44,8 @@ def captured(module: torch.nn.Module, request: Request) -> Capture:
             return Capture(_saved(module))
         with contextlib.ExitStack() as stack:
             state: Mapping[str, str] = {}
-            if request.stateful:
+            # Export interprets a graph without calling its hooks, and a graph can only write in place.
+            if request.stateful and not isinstance(module, torch.fx.GraphModule):
                 state = stack.enter_context(live_state.in_buffers(module, request, _caller(module, request)))
             if _is_dynamic(request):
                 stack.enter_context(export_patches.keeping_sizes_dynamic())
@@ -125,6 +126,8 @@ def _capture(module: torch.nn.Module, request: Request) -> Capture:
             raise InputError(
                 f"torch.export cannot capture {type(module).__name__} for these sizes: {str(error)[:200].strip()}\n"
                 "Convert it for fixed sizes, or rewrite the code that turns a size into a Python number."
+                + " The state's sizes are fixed, too."
+                * request.stateful
             ) from error
         return Capture(_saved(trace), (), assigned)
     shapes = [node.meta["val"].shape for node in _tensor_inputs(program)]

@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from netferry.errors import InputError
+from netferry.errors import InputError, listed
 from netferry.readers.pytorch.carrier import FIXED_FORM, refusal
 from netferry.readers.pytorch.state import BOOKKEEPING, PLAIN, REGISTRIES, State, holds_state
 from netferry.readers.request import Request
 
 _CALLS, _ROUNDING = 4, 1e-5
+_OWN = "netferry_state_"
+_LARGEST_COMPARED_PARAMETER = 1 << 16
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64}
 # Calls the module on the inputs of this number, and gives the tensors that it returns.
 Call = Callable[[int], list[object]]
@@ -64,23 +66,38 @@ def in_buffers(module: torch.nn.Module, request: Request, call: Call) -> Iterato
     moments, expected = _watched(module, request, call, _CALLS)
     initial, outer = _initial(moments), request.reset
     carried = [x for x in moments[-1].values() if not initial.keys().isdisjoint(x.leaves)]
-    buffers = {name: f"netferry_state_{index}" for index, name in enumerate(initial)}
+    buffers = {name: f"{_OWN}{index}" for index, name in enumerate(initial)}
     try:
         for name, buffer in buffers.items():
             module.register_buffer(buffer, initial[name])
         with _moving(module, carried, buffers):
             request.reset = State(module).restore
-            if not _repeats(module, request, call, expected):
+            if not (repeats := _repeats(module, request, call, expected)):
+                _set_flags(moments, initial)
+                request.reset = State(module).restore
+            if not repeats and not _repeats(module, request, call, expected):
                 others = (name for pair in itertools.pairwise(moments) for name in _changes(*pair))
                 name = next(name for name in (*(x for x in others if x not in initial), *initial, "self"))
                 problem = "the module acts otherwise if each call starts from a copy of its tensors alone"
                 raise refusal(name, problem, f"{FIXED_FORM} Let no other attribute share its memory.")
             yield {buffer: name for name, buffer in buffers.items()}
+    except InputError as error:
+        leaves = {name: leaf.item for x in carried for name, leaf in x.leaves.items()}
+        if numbers := [repr(name) for name in initial if not torch.is_tensor(leaves[name])]:
+            raise InputError(f"{error.args[0]}\nWith --stateful, a tensor stands for {listed(numbers)}.") from error
+        raise
     finally:
         request.reset = outer
         outer()
         for buffer in buffers.values():
             module._buffers.pop(buffer, None)
+
+
+def _set_flags(moments: Sequence[Moment], state: Container[str]) -> None:
+    """Keep what the first call set to say that it has run."""
+    for name, (_, new) in _changes(*moments[:2]).items():
+        if name in moments[1] and name not in state and isinstance(new, PLAIN):
+            vars(moments[1][name].owner)[moments[1][name].name] = new
 
 
 def _watched(
@@ -94,8 +111,10 @@ def _watched(
                 results.append(call(number))
                 moments.append(_moment(module))
     except Exception as error:
-        message = f"the module fails in call {len(moments)} on the example inputs: {error}. Pass real inputs."
-        raise InputError(message) from error
+        raise InputError(
+            f"the module fails in call {len(moments)} on the example inputs: {str(error).rstrip('.')}. "
+            "Pass real inputs, and make no size dynamic that the state has too."
+        ) from error
     finally:
         request.reset()
     return moments, results
@@ -114,7 +133,7 @@ def _repeats(module: torch.nn.Module, request: Request, call: Call, expected: Se
         with _seeded():
             for number, wanted in enumerate(expected):
                 results = call(number)
-                kept = {name: x.clone() for name, x in module.named_buffers(recurse=False) if "netferry_" in name}
+                kept = {name: x.clone() for name, x in module.named_buffers(recurse=False) if name.startswith(_OWN)}
                 request.reset()
                 for name, tensor in kept.items():
                     module.get_buffer(name).copy_(tensor)
@@ -151,8 +170,8 @@ def _key(entry: Any) -> str:
 
 
 def _leaf(item: object) -> _Leaf:
-    if isinstance(item, torch.nn.Parameter):
-        return _Leaf(item, (id(item), 0 if item.is_inference() else item._version))
+    if isinstance(item, torch.nn.Parameter) and item.numel() > _LARGEST_COMPARED_PARAMETER:
+        return _Leaf(item, (item.data_ptr(), 0 if item.is_inference() else item._version))
     if isinstance(item, torch.Tensor) and item.layout == torch.strided and not item.is_quantized:
         # A write through `data` leaves the version alone.
         copy = item.detach().clone(memory_format=torch.contiguous_format)
@@ -212,12 +231,48 @@ def _tensor(item: Any) -> torch.Tensor:
     return item.detach() if isinstance(item, torch.Tensor) else torch.tensor(item, dtype=_NUMBERS.get(type(item)))
 
 
+class _Exportable(torch.overrides.TorchFunctionMode):
+    """Respells the updates that export loses or fails on: through `data`, and at an index that is a tensor."""
+
+    def __torch_function__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> object:
+        if function == torch.Tensor.data.__get__:
+            return args[0].detach()
+        if function == torch.Tensor.data.__set__:
+            args[0].copy_(args[1])
+        elif function is torch.Tensor.__setitem__ and (indices := _scalar_indices(*args[:2])):
+            value = args[2] if torch.is_tensor(args[2]) else args[0].new_full((), args[2])
+            while value.dim() >= args[0].dim() and len(value) == 1:
+                value = value[0]
+            torch.ops.aten.index_put_(args[0], indices, value.to(args[0].dtype))
+        else:
+            return function(*args, **kwargs or {})
+        return None
+
+
+def _scalar_indices(tensor: torch.Tensor, key: object) -> list[torch.Tensor | None]:
+    """An index for each leading axis, if the key takes whole axes but for one 0-d tensor. Else nothing."""
+    indices: list[torch.Tensor | None] = []
+    for part in (parts := key if isinstance(key, tuple) else (key,)):
+        if isinstance(part, torch.Tensor) and part.dim() == 0 and part.dtype in (torch.int32, torch.int64):
+            indices.append(part)
+        elif part is ...:
+            indices += [None] * (tensor.dim() - len(parts) + 1)
+        elif isinstance(part, slice) and part.start is part.stop is part.step is None:
+            indices.append(None)
+        else:
+            return []
+    return indices if sum(index is not None for index in indices) == 1 else []
+
+
 @contextlib.contextmanager
 def _moving(module: torch.nn.Module, carried: Sequence[_Attribute], buffers: dict[str, str]) -> Iterator[None]:
     """During a call the attributes are plain ones, so that export makes nothing of assignments to them."""
     saved: list[tuple[dict[str, object], dict[str, object]]] = []
 
+    mode = contextlib.ExitStack()
+
     def enter(*_: object) -> None:
+        mode.enter_context(_Exportable())
         for x in carried:
             holder = x.holder()
             saved.extend((part, dict(part)) for part in (holder, vars(x.owner)))
@@ -227,6 +282,7 @@ def _moving(module: torch.nn.Module, carried: Sequence[_Attribute], buffers: dic
             vars(x.owner)[x.name] = pytree.tree_unflatten(parts, x.outline)
 
     def leave(module: torch.nn.Module, args: object, results: object) -> None:
+        mode.close()
         try:
             for x in carried if results is not None else ():
                 for name, part in zip(x.leaves, pytree.tree_leaves(x.holder()[x.name]), strict=True):
