@@ -176,9 +176,7 @@ class Options(NamedTuple):
                 "--precision int8 needs real examples. Give --calibrate a folder of pictures, .npy or .npz files; "
                 "or, for a transformer, use --precision w8, which needs none."
             )
-        if self.calibrate is None and self.budget is not None:
-            raise InputError("--budget is measured on real examples. Give those with --calibrate, or drop it.")
-        checked_limit(self.budget, "--budget", "0.1")
+        check_budget(self.budget, self.calibrate)
         if self.metric is not None and not callable(self.metric):
             raise InputError("metric= is no function. Give one that takes the float outputs and the quantised ones.")
 
@@ -193,10 +191,15 @@ def check_devices(targets: Sequence[writers.Target], kinds: str | Sequence[str],
 
 
 def checked_tolerance(given: object) -> float | None:
-    return checked_limit(given, "--tolerance", "1e-3")
+    return _checked_limit(given, "--tolerance", "1e-3")
 
 
-def checked_limit(given: object, flag: str, example: str) -> float | None:
+def check_budget(budget: object, calibrate: object) -> None:
+    if _checked_limit(budget, "--budget", "0.1") is not None and calibrate is None:
+        raise InputError("--budget is measured on real examples. Give those with --calibrate, or drop it.")
+
+
+def _checked_limit(given: object, flag: str, example: str) -> float | None:
     if given is None:
         return None
     if isinstance(given, bool) or not isinstance(given, Real) or not 0 <= float(given) < math.inf:

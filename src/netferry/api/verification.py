@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from netferry.api.options import check_devices, checked_limit, checked_tolerance, device_kinds, release_date
+from netferry.api.options import check_budget, check_devices, checked_tolerance, device_kinds, release_date
 from netferry.errors import InputError, VerificationError, guarded
 from netferry.plugin import loading
 from netferry.readers.pictures import Numbers, Pictures
@@ -55,8 +55,7 @@ def verify(
                 f"{existing.path} is quantised to {recorded.quantized}, so it is judged by its accuracy on real "
                 "examples. Give those with --calibrate."
             )
-        if checked_limit(budget, "--budget", "0.1") is not None and calibrate is None:
-            raise InputError("--budget is measured on real examples. Give those with --calibrate, or drop it.")
+        check_budget(budget, calibrate)
         if calibrate is not None and (against or expect or limit is not None):
             raise InputError("--against, --expect and --tolerance do not apply with --calibrate. Use --budget.")
         check_devices([existing.target], device, device_command)

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from netferry import limits
 from netferry.errors import InputError
-from netferry.formats.ncnn_layers import AXES, Param, named, numbered
+from netferry.formats.ncnn_layers import ARRAY_KEYS, AXES, Param, named, numbered
 from netferry.records import NamedTuple
 
 # An array's key is this minus its number, and its length comes first.
-_ARRAY_KEYS = -23300
 
 
 class Step(NamedTuple):
@@ -39,8 +38,8 @@ class Step(NamedTuple):
         found: dict[int, Param] = {}
         for key, text in numbered(self.kind, self.settings).items():
             value = _parsed(text)
-            if key <= _ARRAY_KEYS:
-                key, value = _ARRAY_KEYS - key, value[1:] if isinstance(value, list) else []
+            if key <= ARRAY_KEYS:
+                key, value = ARRAY_KEYS - key, value[1:] if isinstance(value, list) else []
             found[key] = value
         return named(self.kind, found)
 

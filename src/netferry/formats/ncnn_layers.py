@@ -18,6 +18,8 @@ REQUANTIZES = 100
 # Gemm's `quantize_term`: one scale for its weight; or 100 times the bits, plus the place of a block length here.
 INT8_BY_ROW, GEMM_BLOCKS = 2, (32, 64, 128)
 NO_BATCH_AXIS = 233
+# A parameter that holds an array is written under this less its number.
+ARRAY_KEYS = -23300
 SPATIAL_SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 # The parameters of Input, MemoryData and Reshape for each rank, outermost axis first.
 AXES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}

@@ -357,3 +357,13 @@ def all_nodes(graph: Graph) -> Iterator[Node]:
         for body in node.attrs.values():
             if isinstance(body, Graph):
                 yield from all_nodes(body)
+
+
+def sole_source(value: Value) -> Value:
+    """Back through each op whose only operand that varies is this one's."""
+    while value.producer is not None:
+        varying = [x for x in value.producer.inputs if x is not None and x.const is None]
+        if len(varying) != 1:
+            break
+        value = varying[0]
+    return value

@@ -13,9 +13,10 @@ from netferry.ir.sizes import Call, Size, Symbol
 # The sizes that are tried. The pattern is read from their upper half, past the caps and floors of a model.
 _TRIED, _LONGEST_PERIOD = 8192, 1024
 _LONGEST_FORMULA = 120
+_MUST = "must be"
 
 
-def in_words(assumptions: Iterable[Assumption]) -> dict[Assumption, str]:
+def in_words(assumptions: Iterable[Assumption], verb: str = _MUST) -> dict[Assumption, str]:
     """A sentence for each assumption that has one. The equations in one size share theirs."""
     words: dict[Assumption, str] = {}
     equations: dict[Symbol, list[Assumption]] = {}
@@ -23,11 +24,11 @@ def in_words(assumptions: Iterable[Assumption]) -> dict[Assumption, str]:
         symbols = sizes.symbols_in([fact.left - fact.right])
         if len(symbols) == 1:
             equations.setdefault(symbols[0], []).append(fact)
-        elif sentence := _divisibility(fact.left - fact.right):
+        elif sentence := _divisibility(fact.left - fact.right, verb):
             words[fact] = sentence
     for symbol, own in equations.items():
         if pattern := _pattern(symbol, own):
-            words |= dict.fromkeys(own, f"{symbol} must be {pattern}")
+            words |= dict.fromkeys(own, f"{symbol} {verb} {pattern}")
     return words
 
 
@@ -39,6 +40,11 @@ def conditions(assumptions: Sequence[Assumption]) -> list[str]:
     return list(dict.fromkeys([*words.values(), *shortened]))
 
 
+def is_formula(condition: str) -> bool:
+    """Of one of `conditions`."""
+    return f" {_MUST} " not in condition
+
+
 def complaints(assumptions: Sequence[Assumption]) -> dict[Assumption, str]:
     """What generated code says when each is broken."""
     words = in_words(assumptions)
@@ -46,13 +52,13 @@ def complaints(assumptions: Sequence[Assumption]) -> dict[Assumption, str]:
     return {fact: f"{lead} a rule: {words[fact]}" if fact in words else f"{lead} {fact}" for fact in assumptions}
 
 
-def _divisibility(difference: Size) -> str:
+def _divisibility(difference: Size, verb: str) -> str:
     """For an equation that says no more than that a remainder is 0."""
     for call in (atom for monomial in sizes.terms_of(difference) for atom in monomial if isinstance(atom, Call)):
         if call.kind == "floordiv" and isinstance(call.right, int) and len(str(call.left)) < _LONGEST_FORMULA:
             rest = call.left % call.right
             if rest != 0 and isinstance(sizes.exact_quotient(difference, rest), int):
-                return f"{call.left} must be a multiple of {call.right}"
+                return f"{call.left} {verb} a multiple of {call.right}"
     return ""
 
 

@@ -328,9 +328,8 @@ class Source:
                     symbol = sizes.as_symbol(size)
                     if (size if symbol is None else values.setdefault(symbol, given)) != given:
                         broken.append(f"{value.name} has shape {list(value.shape)}")
-            words = wording.in_words(assumptions := graph.assumptions())
-            unmet = [words.get(fact, str(fact)) for fact in assumptions if not fact.met_by(values)]
-            broken += [text.replace(" must be ", " is ") for text in unmet]
+            words = wording.in_words(assumptions := graph.assumptions(), "is")
+            broken += [words.get(fact, str(fact)) for fact in assumptions if not fact.met_by(values)]
         return broken
 
     def _explain(self, graph: Graph, replaced: Mapping[Symbol, Size]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from netferry.errors import listed, remedies_of, without_remedies
+from netferry.ir import wording
 from netferry.records import NamedTuple
 from netferry.report import Delivery, Model, Report
 
@@ -43,7 +44,7 @@ def _interface(model: Model) -> Iterator[Line]:
         mean, std = (",".join(f"{number:.4g}" for number in numbers) for numbers in (x.mean, x.std))
         pixels = "pixels as they are" if x.scale == 1 else f"(pixel / 255 - {mean}) / {std}"
         yield Line(f"  {x.input} takes pictures: {x.channels}, {x.size[0]} high and {x.size[1]} wide, {pixels}")
-    formulas = [text for text in model.conditions or () if " must be " not in text]
+    formulas = [text for text in model.conditions or () if wording.is_formula(text)]
     yield from (Line(f"  {text}") for text in model.conditions or () if text not in formulas)
     if formulas:
         shown, others = formulas[:_ASSUMPTIONS_SHOWN], len(formulas) - _ASSUMPTIONS_SHOWN

@@ -42,8 +42,11 @@ def item_as_its_tensor(b: Builder, m: Attrs) -> Value | None:
     a = m.root.attrs
     if (symbol := sizes.as_symbol(a.elements[0])) is None or symbol.example is not None:
         return None
-    item = next((node for node in b.graph if node.op.name == "item" and node.attrs.size == a.elements[0]), None)
-    return None if item is None else b.cast(b.reshape(item.inputs[0], a.shape), a.dtype)
+    # It is seldom far back, so a model with many of these is not searched whole for each.
+    item = m.root.before
+    while item is not b.graph.end and not (item.op.name == "item" and item.attrs.size == a.elements[0]):
+        item = item.before
+    return None if item is b.graph.end else b.cast(b.reshape(item.inputs[0], a.shape), a.dtype)
 
 
 @rules(p.expand(p.expand("x")))

@@ -14,11 +14,11 @@ import numpy as np
 from netferry.errors import InputError
 from netferry.ir import Attrs, Graph, Node, Value
 from netferry.ops import evaluate
+from netferry.runtimes.runtime import Arrays
 from netferry.verify import comparison, probing
 from netferry.verify.examples import Example
 from netferry.writers import Probe
 
-Arrays = Sequence[np.ndarray]
 # (a node, its operands, its results) -> other results
 Chooser = Callable[[Node, Arrays, Arrays], Arrays]
 _SHUFFLES = 4

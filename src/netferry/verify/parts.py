@@ -14,12 +14,12 @@ import numpy as np
 from netferry.errors import InputError, UnsupportedError
 from netferry.ir import Graph, Value, sizes
 from netferry.ops import evaluate
+from netferry.runtimes.runtime import Arrays
 from netferry.verify.comparison import FILLER, error_of
 from netferry.verify.divergence import operands, upstream
 from netferry.verify.examples import Example
 from netferry.verify.late_sizes import late_sizes_in
 
-Arrays = Sequence[np.ndarray]
 # Slices within this factor of the largest one share its scale.
 _SPAN = 16
 # Shorter slices are small by chance, so they count only behind a gap of the whole span.

@@ -16,11 +16,11 @@ import numpy as np
 
 from netferry.ir import Graph, Node, Value, sizes
 from netferry.ops import Builder, evaluate
+from netferry.runtimes.runtime import Arrays
 from netferry.verify import choices, comparison, parts, probing, rounding
 from netferry.verify.examples import Example, shape_at
 from netferry.writers import Probe
 
-Arrays = Sequence[np.ndarray]
 EXCUSE = "equal or near-equal scores are ranked in another order, and with that order the source agrees"
 
 

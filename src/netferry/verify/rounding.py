@@ -18,11 +18,11 @@ from netferry.errors import InputError
 from netferry.ir import Graph, Node, Value
 from netferry.ir.graph import substituted
 from netferry.ops import evaluate
+from netferry.runtimes.runtime import Arrays
 from netferry.verify import comparison, phases, probing, work
 from netferry.verify.examples import Example
 from netferry.writers import Probe
 
-Arrays = Sequence[np.ndarray]
 Weigh = Callable[[Arrays], Arrays]
 
 _NOISE_BLOCK = 1 << 16

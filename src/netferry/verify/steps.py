@@ -19,12 +19,11 @@ from netferry.ir import Attrs, Graph, Node, Quantized, Value
 from netferry.ir.graph import all_nodes
 from netferry.ops import evaluate
 from netferry.ops.quantization import dynamic_rounding_of, keeps_levels, landmarks, rounding_of
+from netferry.runtimes.runtime import Arrays
 from netferry.verify import comparison, divergence, parts, probing
 from netferry.verify.examples import Example
 from netferry.verify.results import LayerError, Run
 from netferry.writers import Probe
-
-Arrays = Sequence[np.ndarray]
 
 # A result may differ by this many times what the nudges do, as a root mean square. Its worst element may do more.
 LIMIT, _PEAK_LIMIT = 2.0, 4.0

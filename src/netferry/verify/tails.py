@@ -13,11 +13,11 @@ import numpy as np
 
 from netferry.ir import Graph, Value
 from netferry.ops import evaluate
+from netferry.runtimes.runtime import Arrays
 from netferry.verify import comparison, probing, rounding
 from netferry.verify.examples import Example
 from netferry.writers import Probe
 
-Arrays = Sequence[np.ndarray]
 # Two last places of 1. The worst measured are 1.35 in ncnn's tanh and 0.9 in onnxruntime's sigmoid.
 KERNEL_ERROR = 2.0**-22
 # A gate's error is multiplied by its operand. From here on, every kernel's gate is shut.

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from netferry.errors import Decline, Gap, UnsupportedError, WorkingOn
 from netferry.ir import Graph, Node, Origin, Shape, Value, sizes
-from netferry.ir.graph import sizes_in
+from netferry.ir.graph import sizes_in, sole_source
 from netferry.ops import Builder
 from netferry.ops.attributes import Invalid
 from netferry.ops.declaration import as_list
@@ -236,23 +236,13 @@ class _Consequences:
         if node.op.sized_by_values or node.op.name in ("opaque", "item"):
             self._unknown |= mentioned - read
         deciding = operands[:1] if node.op.name == "if_" else operands
-        counted = bool(deciding) and self._numbers.issuperset(map(_number_behind, deciding))
+        counted = bool(deciding) and self._numbers.issuperset(map(sole_source, deciding))
         if node.op.name == "opaque":
             self._branches.update([node.origin] * counted)
             return node.origin in self._branches
         if follows and node.op.name == "sizes":
             self._numbers.update(node.outputs)
         return counted or (follows and not node.op.sized_by_values)
-
-
-def _number_behind(value: Value) -> Value:
-    """Back through each op whose only operand that varies is this one's."""
-    while value.producer is not None:
-        varying = [x for x in value.producer.inputs if x is not None and x.const is None]
-        if len(varying) != 1:
-            break
-        value = varying[0]
-    return value
 
 
 def _unsized(items: Sequence[object]) -> set[sizes.Symbol]:

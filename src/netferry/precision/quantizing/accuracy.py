@@ -13,11 +13,11 @@ from netferry.ir import Graph, Node, Value
 from netferry.ir.graph import substituted
 from netferry.ir.sizes import Symbol
 from netferry.rewrite import prune
+from netferry.runtimes.runtime import Arrays
 from netferry.verify.comparison import FILLER
 from netferry.verify.examples import shape_at, sizes_of
 
 Shapes = tuple[tuple[int, ...], ...]
-Arrays = Sequence[np.ndarray]
 # The user's own measure: one example's float outputs and its quantised outputs -> a cost.
 Metric = Callable[[list[np.ndarray], list[np.ndarray]], float]
 DEFAULT_BUDGET = 0.1

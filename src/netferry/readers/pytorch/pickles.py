@@ -177,7 +177,7 @@ class _Unpickler(pickle._Unpickler):
             self._shares_containers = True
         self.stack.append(item)
 
-    dispatch: ClassVar[dict[int, Callable[..., object]]] = {
+    dispatch: ClassVar[dict[int, Callable[..., Any]]] = {
         **{code: pickle._Unpickler.dispatch[code] for name in _DATA_OPCODES.split() for code in getattr(pickle, name)},
         pickle.FRAME[0]: lambda self: self.read(8),
         pickle.REDUCE[0]: _call,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netferry.formats.ncnn_layers import Param, numbered
+from netferry.formats.ncnn_layers import ARRAY_KEYS, Param, numbered
 from netferry.ir import Quantized, Tensor
 from netferry.ir.mapping import reserved
 from netferry.writers import Progress
@@ -18,7 +18,6 @@ _MAGIC = 7767517
 _TAGS: dict[type[np.number], int] = {np.float32: 0, np.float16: 0x01306B47, np.int8: 0x000D4B38}
 # Any tag that is not one of those.
 _TABLE_TAG = 1
-_ARRAY_KEYS = -23300
 # The largest float32, rounded down: ncnn rejects a literal above it.
 _LARGEST_LITERAL = 3.4028234e38
 
@@ -36,7 +35,7 @@ def _parameter(key: int, value: Param) -> str:
     if isinstance(value, str):
         return f'{key}="{value}"'
     if isinstance(value, Sequence):
-        return f"{_ARRAY_KEYS - key}={','.join(map(_number, [len(value), *value]))}"
+        return f"{ARRAY_KEYS - key}={','.join(map(_number, [len(value), *value]))}"
     return f"{key}={_number(value)}"
 
 

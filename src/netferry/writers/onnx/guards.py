@@ -64,8 +64,8 @@ def _breaches(t: OnnxLowerer) -> Iterator[tuple[str, Value]]:
         for axis, (own, size) in enumerate(zip(shape, x.shape)):
             if own != size:
                 yield f"{x.name}.shape[{axis}] == {size}", t.ne(value(own), value(size))
-    words = wording.in_words(t.assumptions)
+    words = wording.in_words(t.assumptions, "to be")
     for assumption in t.assumptions:
         left, relation, right = assumption
-        text = words.get(assumption, str(assumption)).replace(" must be ", " to be ")
+        text = words.get(assumption, str(assumption))
         yield text, getattr(t, _BREACHES[relation])(value(left), value(right))

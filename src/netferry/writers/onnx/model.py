@@ -129,12 +129,12 @@ class Model:
                     _point_outside(header, name, offsets[tensor.key], tensor.nbytes)
         pieces = [_initializer(header, tensor) for header, (_, tensor) in zip(headers, self._weights)]
         length = len(graph) + sum(len(head) + (tensor.nbytes if tensor else 0) for head, tensor in pieces)
-        with reserved(paths[0], length) as file:
-            file.write(self._messages.model.SerializeToString() + field_header(_GRAPH_FIELD, length) + graph)
+        with reserved(paths[0], length) as main:
+            main.write(self._messages.model.SerializeToString() + field_header(_GRAPH_FIELD, length) + graph)
             for head, inline in pieces:
-                file.write(head)
+                main.write(head)
                 if inline:
-                    stream(file, inline)
+                    stream(main, inline)
         if self._graph.state:
             from netferry.writers.onnx.script import script
 

@@ -8,6 +8,7 @@ from netferry import limits
 from netferry.errors import Decline, InputError
 from netferry.formats.onnx import proto
 from netferry.ir import Graph, Size, Value, facts, sizes
+from netferry.ir.graph import sole_source
 from netferry.ir.ratio import Ratio
 from netferry.ops import Builder, known
 from netferry.ops.attributes import expect
@@ -82,8 +83,7 @@ def _if(b: Builder, n: Call, condition: Value) -> tuple[Held, ...]:
 
 def _switch(b: Builder, condition: Value) -> str:
     """The name of the one-element input that alone decides the condition, if there is one."""
-    while condition.producer and len(live := [x for x in condition.producer.inputs if x and x.const is None]) == 1:
-        condition = live[0]
+    condition = sole_source(condition)
     return condition.name if condition in b.graph.inputs and sizes.product(condition.shape) == 1 else ""
 
 
