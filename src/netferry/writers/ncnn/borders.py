@@ -26,6 +26,8 @@ def with_shifted_border(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | Non
         raise NoShortcut("no shift comes before padding")
     if not is_rewritable(t.node):
         raise NoShortcut("its weights must stay as they are")
+    if a.groups > 1 and (w.shape[2:], a.strides) == ((3, 3), (2, 2)):
+        raise NoShortcut("`arm_faults` may pad this layer further, and a second copy costs what the shift did")
     source, scale, shift = _before_maps(t, x)
     with np.errstate(all="ignore"):
         border = (-shift / scale).astype(np.float32)

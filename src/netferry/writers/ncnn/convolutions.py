@@ -79,7 +79,8 @@ def convolution(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | None) -> Vi
     if (more := work.channels_to_add()) and not isinstance(w.const, Quantized):
         ways.append(Way("whole packs", partial(_with_channels_added, t, a, x, w, bias, more), -2))
     if x.rank > 4:
-        return t.choose(*ways, Way("3-D layer", own_layer))
+        ways.append(Way("3-D layer", own_layer))
+        return t.choose(*ways)
     switches = {"featmask": off} if (off := work.switched_off()) else {}
     ways.append(Way("2-D layer", partial(_as_image, t, type, x, weights, params | switches)))
     if x.rank == 3:
