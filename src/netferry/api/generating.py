@@ -97,21 +97,22 @@ class _Generation:
         made = _Made(lowered, files, judge.verdict(target.name, outcome, self.limit is not None))
         if options.quantizes and not outcome.problem:
             made, outcome = self._checked_blocks(generator, target, made, outcome)
-        if outcome.problem or not target.has_devices:
-            return made
+        return self._shipped(made, fleet, outcome) if target.has_devices and not outcome.problem else made
+
+    def _shipped(self, made: _Made, fleet: Fleet, plain: Outcome) -> _Made:
+        """Quantised files are held against their own results in fp32."""
+        trials, truth, exact, halved = self.trials, "transformers", made.verdict.tolerance or 0, TOLERANCES["fp16"]
+        if made.quantization:
+            trials = [trial._replace(logits=logits) for trial, logits in zip(trials, plain.logits)]
+            truth, halved = "fp32", _BLOCKS_TOLERANCE
         fleet.plain.worker.close()
-        trials = [trial._replace(logits=logits) for trial, logits in zip(self.trials, outcome.logits)]
-        shipper = Shipper(made.lowered, self.stem, lambda: self._save(made.lowered), trials)
-        devices = shipper.run(fleet, made.files, self._tolerance(_BLOCKS_TOLERANCE if aside else TOLERANCES["fp16"]))
+        shipper = Shipper(made.lowered, self.stem, lambda: self._save(made.lowered), trials, truth)
+        verdict = made.verdict.with_devices(shipper.run(fleet, made.files, self._tolerance(halved)))
         self.warnings += shipper.warnings
-        if any(shipper.pins.values()):
-            # What is published must be what was checked.
-            again = Judge(fleet.plain, shipper.files, tolerance, "its unpinned form").outcome(trials[:1])
-            if again.problem:
-                return made._replace(
-                    verdict=Verdict("failed", f"With its pins, the {target.name} model {again.problem}.")
-                )
-        return made._replace(files=shipper.files, verdict=made.verdict.with_devices(devices))
+        # What is published must be what was checked.
+        if shipper.has_pinned and (problem := Judge(fleet.plain, shipper.files, exact).outcome(trials[:1]).problem):
+            verdict = verdict._replace(status="failed", message=f"With its pins, the model {problem}.")
+        return made._replace(files=shipper.files, verdict=verdict)
 
     def _tolerance(self, default: float) -> float:
         return default if self.limit is None else self.limit
@@ -194,7 +195,7 @@ class _Generation:
 
         details = {
             "decoding": made.lowered.decoding,
-            "graphs": {n: described(x) for n, x in made.lowered.parts.items()},
+            "graphs": {name: described(part) for name, part in made.lowered.parts.items()},
         }
         names, notes = [file.name for file in made.files], list(dict.fromkeys(made.lowered.notes))
         return Delivery(names, self.options.precision, None, None, details, notes, made.verdict, made.quantization)

@@ -29,6 +29,7 @@ _OF_SOME_TARGETS = {
     ("cpp",): "--cpp applies to ncnn only. Add ncnn to --to, or drop it.",
     ("custom_ops",): "--custom-op does not apply to ncnn. Add onnx to --to, or write a custom layer in a --plugin.",
 }
+_FLAGS = {"inputs2": "input2", "outputs": "output", "custom_ops": "custom-op", "module_ops": "module-op"}
 _OF_GENERATION = (
     *("model", "task", "trust", "to", "inputs", "out", "name", "precision", "keep_fp32", "opset", "external_data"),
     *("ncnn_version", "cpp", "plugins", "verify", "tolerance", "device", "device_command", "keep", "progress"),
@@ -152,12 +153,7 @@ class Options(NamedTuple):
         for name, value in self._asdict().items():
             is_unset = value is None or value is False or (isinstance(value, (Sequence, Mapping)) and not value)
             if name not in _OF_GENERATION and not is_unset:
-                flag = (
-                    name.replace("_", "-")
-                    .replace("inputs", "input")
-                    .replace("-ops", "-op")
-                    .replace("outputs", "output")
-                )
+                flag = _FLAGS.get(name, name.replace("_", "-"))
                 raise InputError(f"--{flag} does not apply to --task generate. Drop it.")
 
     def _check_quantizing(self) -> None:

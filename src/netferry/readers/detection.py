@@ -59,7 +59,7 @@ def detect(path: Path) -> tuple[str, Path]:
     """The framework, and the file to read."""
     if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
         raise InputError(
-            f"{path} is a transformers model. For one that generates text, add --task generate. "
+            f"{path} is a transformers model. One that generates text takes `convert --task generate`. "
             "Load any other in Python, and pass it to netferry.convert with example inputs."
         )
     if path.is_dir():

@@ -29,15 +29,24 @@ _DEVICE_STEPS = 4
 
 
 class Shipper:
-    """`save` writes the files again. `trials` hold what they give in fp32."""
+    """`save` writes the files again. `truth` names where the trials' logits come from."""
 
     def __init__(
-        self, lowered: LoweredGenerator, stem: str, save: Callable[[], Sequence[Path]], trials: Sequence[Trial]
+        self,
+        lowered: LoweredGenerator,
+        stem: str,
+        save: Callable[[], Sequence[Path]],
+        trials: Sequence[Trial],
+        truth: str,
     ) -> None:
         self._lowered, self._stem, self._save, self._trials = lowered, stem, save, trials
         self._nets = {name: cast(Replannable, part.lowered) for name, part in lowered.parts.items()}
-        self.pins: dict[str, dict[str, Precision]] = {name: {} for name in self._nets}
-        self.warnings: list[str] = []
+        self._pins: dict[str, dict[str, Precision]] = {name: {} for name in self._nets}
+        self._truth, self.warnings = truth, list[str]()
+
+    @property
+    def has_pinned(self) -> bool:
+        return any(self._pins.values())
 
     def run(self, fleet: Fleet, files: Sequence[Path], tolerance: float) -> list[DeviceVerdict]:
         assert fleet.imitation is not None
@@ -66,7 +75,9 @@ class Shipper:
                 name: Rounding(read_steps(params[name]), net.weight_scales) for name, net in self._nets.items()
             }
             noises = {name: rounding.noises for name, rounding in roundings.items()}
-            outcome = Judge(imitation, self.files, self._tolerance, "fp32").outcome(self._trials[:2], rounded=noises)
+            outcome = Judge(imitation, self.files, self._tolerance, self._truth).outcome(
+                self._trials[:2], rounded=noises
+            )
             unsafe = [
                 (name, layer)
                 for name, seen in outcome.seen
@@ -81,7 +92,7 @@ class Shipper:
     def _on(self, device: Runtime) -> Outcome:
         trial = self._trials[0]
         short = trial._replace(fed=trial.fed[: _DEVICE_STEPS - 1], logits=trial.logits[:_DEVICE_STEPS])
-        return Judge(device, self.files, self._tolerance, "fp32").outcome([short])
+        return Judge(device, self.files, self._tolerance, self._truth).outcome([short])
 
     def _raise_all(self, level: Precision) -> bool:
         layers = [(name, x) for name, net in self._nets.items() for x in net.planned() if x.precision < level]
@@ -89,12 +100,12 @@ class Shipper:
 
     def _raise(self, layers: Sequence[tuple[str, str]], level: Precision) -> bool:
         """Whether that changed the files."""
-        raised = [(name, layer) for name, layer in layers if self.pins[name].get(layer, Precision.FP16) < level]
+        raised = [(name, layer) for name, layer in layers if self._pins[name].get(layer, Precision.FP16) < level]
         for name, layer in raised:
-            self.pins[name][layer] = level
+            self._pins[name][layer] = level
         if raised:
             for name, net in self._nets.items():
-                net.replan(self._lowered.parts[name].options.plan._replace(layers=dict(self.pins[name])))
+                net.replan(self._lowered.parts[name].options.plan._replace(layers=dict(self._pins[name])))
             self.files = self._save()
         return bool(raised)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
+from netferry.errors import Decline
 from netferry.formats.pictures import PictureInput
 from netferry.ir import facts, sizes
 from netferry.writers import Options, Progress, Target, lower
@@ -33,6 +34,8 @@ class NcnnGenerator:
         # Nothing may be folded into the output layer's copy of the table.
         self.parts = {x: lower(graph, target._replace(fuses=x != HEAD), options) for x, graph in graphs.items()}
         self.nets = {name: cast(NcnnModel, part.lowered) for name, part in self.parts.items()}
+        if any(len(net.inputs) > len(graphs[name].inputs) for name, net in self.nets.items()):
+            raise Decline("it draws random numbers or has sizes that come from data, which the script does not feed")
         encoding = [*lookups["encoder"], calls["encoder"]] if generator.encoder else []
         stepping = [*lookups["decoder"], *(calls[name] for name in ("decoder", HEAD) if name in calls)]
         self.encoding, self.stepping = list(map(self._wired, encoding)), list(map(self._wired, stepping))
