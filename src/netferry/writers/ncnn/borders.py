@@ -22,7 +22,8 @@ def with_shifted_border(t: Ncnn, a: Attrs, x: Value, w: Value, bias: Value | Non
     """Both go into the weights, and the border gets the number that they turn into 0. That costs nothing: Convolution
     would run the same Padding layer itself.
     """
-    if x.rank != 4 or x.shape[0] != 1 or not any(a.before + a.after) or not x.made_by("add", "sub", "batch_norm"):
+    unpadded = all(pad == 0 for pad in a.before + a.after)
+    if x.rank != 4 or x.shape[0] != 1 or unpadded or not x.made_by("add", "sub", "batch_norm"):
         raise NoShortcut("no shift comes before padding")
     if not is_rewritable(t.node):
         raise NoShortcut("its weights must stay as they are")
