@@ -134,6 +134,18 @@ def test_without_the_option_the_first_call_is_converted_with_a_warning(tmp_path,
         np.testing.assert_allclose(script["run"](X), stateful.outputs(Streaming, [X])[0], atol=1e-5)
 
 
+class Caching(nn.Module):
+    def forward(self, x):
+        self.ramp = torch.arange(x.shape[2])
+        return x + self.ramp
+
+
+def test_a_table_that_each_call_makes_again_is_no_state(tmp_path):
+    assert not netferry.convert(seeded(Caching), "onnx", [X], tmp_path, verify=False).warnings
+    with pytest.raises(InputError, match="found no state"):
+        netferry.convert(seeded(Caching), "onnx", [X], tmp_path, stateful=True)
+
+
 def test_the_commands_know_the_state(tmp_path):
     source, files = (
         saved(seeded(Filter), "exported", tmp_path),

@@ -52,12 +52,18 @@ Moment = dict[str, _Attribute]
 
 
 def keeps_changing(module: torch.nn.Module, request: Request, call: Call) -> list[str]:
-    """The attributes that a second call changes too. What only the first one sets is mostly a cache."""
+    """The attributes that a second call gives other values. The rest of what a module assigns is mostly a cache."""
     try:
         moments = _watched(module, request, call, 2)[0]
     except InputError:
         return []
-    return list(_changes(*moments[1:]))
+    changes = _changes(*moments[1:]).items()
+    return [name for name, (old, new) in changes if not _is_equal_tensor(old, new)]
+
+
+def _is_equal_tensor(old: object, new: object) -> bool:
+    is_alike = isinstance(old, torch.Tensor) and old is not new and _form(old) == _form(new)
+    return is_alike and old.layout == torch.strided and torch.equal(old, new)
 
 
 @contextlib.contextmanager
