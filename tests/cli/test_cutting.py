@@ -151,16 +151,21 @@ def test_a_cut_that_is_too_late_is_replaced_and_names_are_quoted(tmp_path):
     assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)
 
 
-def test_a_detector_that_scales_its_input_is_cut_at_a_fixed_size_if_it_must_be(tmp_path):
+def test_a_detector_that_scales_its_input_keeps_its_dynamic_sizes(tmp_path):
     text = """g (float[N,1,H,W] x) => (int64[4,?] picked) {
         shape = Shape(x)  floats = Cast<to=1>(shape)  root = Sqrt(floats)  size = Cast<to=7>(root)
         scaled = Resize(x, , , size)  scores = Conv(scaled, w)  kept = Relu(scores)  some = NonZero(kept)
         picked = Concat<axis=1>(some, some) }"""
     path = onnx_model(tmp_path / "model.onnx", text, w=noise(2, 1, 3, 3))
     assert "--input 1,1,H=16,W=25 --output kept\n" in follow_the_refusal(path, "--input", "1,1,H=16,W=25")
-    # This release has no batch axis, and the batch is among the sizes that the model works out.
-    err = follow_the_refusal(path, "--ncnn-version", "20240102", "--input", "1,1,H=16,W=25")
-    assert re.search(r" --input 1,1,16,25 --output kept\n", err)
+
+
+def test_a_part_that_needs_a_fixed_size_is_cut_at_one(tmp_path):
+    text = """g (float[T,1,3] x) => (int64[4,?] picked) {
+        h = RNN<activations=["Relu"], hidden_size=2>(x, w, r)  kept = Neg(h)  some = NonZero(kept)
+        picked = Concat<axis=1>(some, some) }"""
+    path = onnx_model(tmp_path / "model.onnx", text, w=noise(1, 2, 3), r=noise(1, 2, 2))
+    assert "model.onnx --input 5,1,3 --output kept\n" in follow_the_refusal(path, "--input", "T=5,1,3")
 
 
 def test_no_cut_is_offered_where_nothing_comes_before_the_gap(tmp_path):

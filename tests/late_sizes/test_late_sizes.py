@@ -132,7 +132,7 @@ def test_pytorch_models(tmp_path, name):
     steps = param_file.read_steps(result.files[0])
     assert sum(param_file.is_size_blob(blob) for step in steps for blob in step.outputs) == reads
     # With no size to read, a mask may also pick all or nothing.
-    for x in [noise(3, 9), noise(3, 50), noise(3, 6000)] + [np.abs(noise(3, 4)) + 1, -np.abs(noise(3, 4))] * (
+    for x in [noise(3, 9), noise(3, 50), noise(3, 1500)] + [np.abs(noise(3, 4)) + 1, -np.abs(noise(3, 4))] * (
         not reads
     ):
         expected = function(torch.from_numpy(x))
@@ -169,6 +169,15 @@ def test_bad_sizes_stop_the_script(tmp_path):
         script["run"](x, np.array([7, 0]))
     with pytest.raises(OverflowError):
         script["run"](x, np.array([2**24, 0]))
+
+
+def test_a_size_outside_its_declared_range_stops_the_script(tmp_path):
+    script = script_of(netferry.convert(Function(counted).eval(), inputs="3,9", out=tmp_path, verify=False))
+    with pytest.raises(script["EmptyTensor"]):
+        script["run"](np.full((3, 9), -2, np.float32))
+    run = script_of(netferry.convert(onnx_case(tmp_path, "y = Tile(x, n)"), verify=False))["run"]
+    with pytest.raises(ValueError, match="Tile at the top level"):
+        run(noise(3, 2), np.array([-2, -2]))
 
 
 def test_the_check_passes_over_its_own_inputs_that_leave_nothing_but_not_the_users(tmp_path):

@@ -6,8 +6,8 @@
 The models come from Hugging Face. Both sides get the same phonemes and the same noise.
 
 Kokoro's oscillator makes its waveform depend on the last bits of a phase, so that onnxruntime gives another when it
-optimises the source. So only netferry's own check can judge it, on its own inputs and on two sentences. The style vector
-is seeded, and is no real voice.
+optimises the source. So only netferry's own check can judge it, on its own inputs and on two sentences. The style
+vector is seeded, and is no real voice.
 """
 
 import argparse

@@ -24,7 +24,7 @@ def advise(refusal: UnsupportedError, source: Source, outputs: Sequence[str], at
         if not refusal.failed or (whole := source.whole()) is None:
             return
         advice = _advice(refusal, whole, outputs, attempt)
-        # A detector that scales its input works out each size from floats, unless that input's size is fixed.
+        # Some ops convert only at a fixed size.
         if advice is None and (specs := _fixed(source, whole)) and (fixed := source.whole(specs)):
             advice = _advice(refusal, fixed, outputs, attempt)
             advice = advice and advice._replace(inputs=[spec.text() for spec in specs])

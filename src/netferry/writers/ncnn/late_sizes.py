@@ -21,7 +21,7 @@ from netferry.records import NamedTuple
 from netferry.writers.ncnn import net
 from netferry.writers.ncnn.movement import LONGEST_GATHER
 from netferry.writers.ncnn.net import Blob, Layer
-from netferry.writers.ncnn.target import Ncnn, lowers
+from netferry.writers.ncnn.target import EXACT_INTEGERS, Ncnn, lowers
 from netferry.writers.ncnn.views import View
 
 # Each round of the search narrows it to one of this many parts.
@@ -142,9 +142,16 @@ class LateSizes:
             blob.name = ones_blob(index)
         asked = dict.fromkeys([*_of_the_source(t.sources if read else []), *required])
         self._conditions = [x for x in asked if _late([x]) <= needed and not facts.holds(*x)]
-        assumed = [length for symbol in read for length, _, _ in symbol.assumptions]
         lengths = dict.fromkeys(size for shape in shapes for size in shape if _late([size]))
-        self._lengths = _least([*assumed, *(size for size in lengths if not facts.holds(size, ">=", 1))])
+        self._lengths = [length for symbol in read for length, _, _ in symbol.assumptions]
+        self._lengths += [size for size in lengths if sizes.as_symbol(size) or not facts.holds(size, ">=", 1)]
+        # All of that took the range which the source declares for granted.
+        for symbol in read:
+            size = Sym({(symbol,): 1})
+            if symbol.low > (1 if size in self._lengths else -np.inf):
+                self._conditions.append(Assumption(size, ">=", int(symbol.low)))
+            if symbol.high < EXACT_INTEGERS:
+                self._conditions.append(Assumption(size, "<=", int(symbol.high)))
 
     def named(self, shape: Sequence[Size]) -> tuple[Size, ...]:
         """With each late size called as its blob is."""
@@ -170,7 +177,7 @@ class LateSizes:
         return [
             Stage(
                 size,
-                [length for length in self._lengths if stage(length) == number],
+                _least([length for length in self._lengths if stage(length) == number]),
                 [fact for fact in self._conditions if stage(fact) == number],
                 [blob for blob in self.ones if stage(blob.shape) == number],
                 {blob: kind for blob, kind in draws.items() if stage(blob.shape) == number},
