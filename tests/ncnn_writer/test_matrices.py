@@ -38,7 +38,7 @@ def test_every_way_gives_the_same_numbers(rows, features_first, biased):
 
     step = -1 if features_first else 1
     graph, x = graph_of(build, (rows, 24)[::step]), weights(*(16 if rows is L else rows, 24)[::step])
-    (fork,) = lowered(graph, "ncnn", ways={}).taken
+    (fork,) = (fork for fork in lowered(graph, "ncnn", ways={}).taken if fork.op == "linear")
     forms = set()
     for way in fork.ways:
         forms.update(form(layer) for layer in lowered(graph, "ncnn", ways={fork: way}).layers if layer.weights)
