@@ -61,7 +61,7 @@ def keeps_changing(module: torch.nn.Module, request: Request, call: Call) -> lis
     return [name for name, (old, new) in changes if not _is_equal_tensor(old, new)]
 
 
-def _is_equal_tensor(old: object, new: object) -> bool:
+def _is_equal_tensor(old: Any, new: object) -> bool:
     is_alike = isinstance(old, torch.Tensor) and old is not new and _form(old) == _form(new)
     return is_alike and old.layout == torch.strided and torch.equal(old, new)
 

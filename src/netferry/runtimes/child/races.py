@@ -24,7 +24,7 @@ _nets: dict[tuple[object, ...], ncnn.Net] = {}
 @functools.cache
 def _own_clock() -> Callable[[], float]:
     """A thread's CPU time leaves out what other programs take, but some systems count it in coarse ticks."""
-    readings = set()
+    readings = set[float]()
     while len(readings) < 5:
         readings.add(time.thread_time())
     return time.thread_time if np.diff(sorted(readings)).min() < _FINE_TICK else time.perf_counter
