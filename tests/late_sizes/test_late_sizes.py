@@ -91,6 +91,12 @@ def shifted(x):
     return y
 
 
+def reversed_(x):
+    y, chosen = x.clone(), x[0] > -1
+    y[:, chosen] = x[:, chosen].flip(1)
+    return y
+
+
 def counted(x):
     n = (x[0] > -1).sum().item()
     torch._check(n >= 1)
@@ -105,6 +111,7 @@ TORCH_CASES = {
     "mask": (lambda x: x[:, x[1] > -1].softmax(1), 1),
     "two_masks": (lambda x: (y := x[x > -1])[y < 1].cumsum(0), 2),
     "rows_depend_on_each_other": (shifted, 1),
+    "rows_change_places": (reversed_, 1),
     "put_back": (put_back, 0),
     "rows_put_back": (rows_put_back, 0),
     "masked_sum": (lambda x: x[x > 0].log().sum(), 0),
