@@ -131,7 +131,7 @@ def holds(left: Size, relation: str, right: Size) -> bool | None:
     narrowed = {symbol: _narrowed(symbol, tuple(symbol.assumptions)) for symbol in symbols if symbol.assumptions}
     low, high = sizes.bounds(difference)
     if narrowed and low <= 0 <= high:
-        tighter = sizes.bounds(sizes.substitute(difference, narrowed))
+        tighter = sizes.bounds(_substituted(difference, *narrowed.items()))
         low, high = max(low, tighter[0]), min(high, tighter[1])
     for index in (symbol for symbol in symbols if symbol.below is not None and low <= 0 <= high):
         assert index.below is not None
@@ -147,6 +147,11 @@ def holds(left: Size, relation: str, right: Size) -> bool | None:
             high = high if possible[-1] > 0 else min(high, possible[-1])
     answers = {_TESTS[relation](d, 0) for d in (low, high, min(max(0, low), high))}
     return answers.pop() if len(answers) == 1 else None
+
+
+@functools.lru_cache(1024)
+def _substituted(size: Sym, *pairs: tuple[Symbol, Sym]) -> Size:
+    return sizes.substitute(size, dict(pairs))
 
 
 @functools.lru_cache(256)

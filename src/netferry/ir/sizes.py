@@ -92,6 +92,8 @@ class Sym:
         raise TypeError(f"the truth of the dynamic size {self} is unknown")
 
     def __add__(self, other: Size) -> Size:
+        if type(other) is int and not other:
+            return self
         if not _is_size(other):
             return NotImplemented
         total = dict(self.terms)
@@ -100,6 +102,8 @@ class Sym:
         return from_terms(total)
 
     def __mul__(self, other: Size) -> Size:
+        if type(other) is int and other == 1:
+            return self
         if type(other) is int:
             return Sym({monomial: factor * other for monomial, factor in self.terms.items()}) if other else 0
         if not _is_size(other):
@@ -179,7 +183,10 @@ def as_symbol(size: Size) -> Symbol | None:
 
 def symbols_in(sizes: Iterable[Size]) -> list[Symbol]:
     found: set[Symbol] = set()
-    for atom in {atom for size in sizes if isinstance(size, Sym) for monomial in size.terms for atom in monomial}:
+    atoms = {atom for size in sizes if isinstance(size, Sym) for monomial in size.terms for atom in monomial}
+    if not atoms:
+        return []
+    for atom in atoms:
         found.update(symbols_in((atom.left, atom.right)) if isinstance(atom, Call) else [atom])  # type: ignore[list-item]
     return sorted(found, key=_serial)
 
@@ -196,7 +203,7 @@ def extremes_in(sizes: Iterable[Size]) -> list[Call]:
 
 
 def is_static(sizes: Iterable[Size]) -> bool:
-    return not any(isinstance(size, Sym) for size in sizes)
+    return Sym not in map(type, sizes)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -248,6 +255,8 @@ def _example(size: Sym) -> int | None:
 
 def typical(size: Size, values: Mapping[Symbol, int] | None = None) -> int:
     """The size at these values or else at the example, for estimates."""
+    if not isinstance(size, Sym):
+        return size
     chosen = {s: TYPICAL if s.example is None else s.example for s in symbols_in([size])}
     return terms_of(substitute(size, {**chosen, **(values or {})})).get((), 0)
 

@@ -171,7 +171,8 @@ class _Elementwise(Tensor):
     """Operands all have the result's rank, so a transpose or a slice passes through to them."""
 
     def __init__(self, function: Callable[..., np.ndarray], operands: Sequence[Tensor], dtype: DTypeLike) -> None:
-        super().__init__(np.broadcast_shapes(*(operand.shape for operand in operands)), dtype, operands)
+        shapes = {operand.shape for operand in operands}
+        super().__init__(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes), dtype, operands)
         self._function = function
 
     def array(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -27,7 +28,7 @@ def in_words(assumptions: Iterable[Assumption], verb: str = _MUST) -> dict[Assum
         elif sentence := _divisibility(fact.left - fact.right, verb):
             words[fact] = sentence
     for symbol, own in equations.items():
-        if pattern := _pattern(symbol, own):
+        if pattern := _pattern(symbol, symbol.low, *own):
             words |= dict.fromkeys(own, f"{symbol} {verb} {pattern}")
     return words
 
@@ -62,18 +63,19 @@ def _divisibility(difference: Size, verb: str) -> str:
     return ""
 
 
-def _pattern(symbol: Symbol, equations: Sequence[Assumption]) -> str:
+@functools.lru_cache(64)
+def _pattern(symbol: Symbol, low: float, *equations: Assumption) -> str:
     tried = np.arange(_TRIED)
     met = np.all([fact.met_at({symbol: tried}) for fact in equations], axis=0)
     upper = met[_TRIED // 2 :]
     period = next((n for n in range(1, _LONGEST_PERIOD + 1) if np.array_equal(upper[n:], upper[:-n])), 1)
     if period == 1:
-        fits = np.flatnonzero(met & (tried >= max(symbol.low, 1)))
+        fits = np.flatnonzero(met & (tried >= max(low, 1)))
         is_range = len(fits) > 1 and fits[-1] - fits[0] == len(fits) - 1 and not upper.any()
         return f"{fits[0]} to {fits[-1]}" if is_range else ""
     start = -(_TRIED // 2) % period
     remainders = np.flatnonzero(upper[start : start + period]).tolist()
-    misses = np.flatnonzero(np.isin(tried % period, remainders) & ~met & (tried >= max(symbol.low, 1)))
+    misses = np.flatnonzero(np.isin(tried % period, remainders) & ~met & (tried >= max(low, 1)))
     return _said(remainders, period) + (f", and above {misses[-1]}" if misses.size else "")
 
 

@@ -40,7 +40,7 @@ class Emitter(OpCalls):
         if count and op.inputs[-1][0] == "*":
             inputs += inputs.pop()
         attrs.update(zip(op.attrs, arguments[count:]))
-        if unknown := attrs.keys() - op.attrs.keys():
+        if attrs and (unknown := attrs.keys() - op.attrs.keys()):
             raise TypeError(f"{op.name} has no attribute {min(unknown)}: it has ({', '.join(op.attrs)})")
         results = self.emit(op, inputs, attrs)
         return results[0] if op.gives_one else results

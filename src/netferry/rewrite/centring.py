@@ -17,10 +17,13 @@ _MOST_MOVES = 3
 
 def centres_input(node: Node, steps: int = _MOST_MOVES) -> bool:
     """Whether it takes a far mean off an input, or leads up to that, and so must see the input in fp32."""
-    if node.op.name in ("add", "sub", "batch_norm") and is_plain(filter(None, node.inputs)) and is_far_shift(node):
+    shifts = node.op.name in ("add", "sub", "batch_norm") and any(x and x.const for x in node.inputs)
+    if shifts and is_plain(filter(None, node.inputs)) and is_far_shift(node):
         return True
+    if not steps or not is_light(node):
+        return False
     users = (user for x in node.outputs if x.dtype.kind == "f" for user in x.users if user.outputs)
-    return bool(steps) and is_light(node) and any(centres_input(user, steps - 1) for user in users)
+    return any(centres_input(user, steps - 1) for user in users)
 
 
 def is_far_shift(node: Node) -> bool:

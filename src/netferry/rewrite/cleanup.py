@@ -23,7 +23,7 @@ def filled_with(value: Value) -> float | None:
         return None
     array = value.const.array()
     first = array.flat[0]
-    return first.item() if array.flat[-1] == first and (array == first).all() else None
+    return first.item() if array.flat[-1] == first and (array.size <= 2 or (array == first).all()) else None
 
 
 @rules(p.reshape(p.reshape("x")))

@@ -24,6 +24,7 @@ class Rule:
 
     def __init__(self, pattern: Pattern, replace: Replace, name: str = "") -> None:
         self.pattern, self.replace, self.name = pattern, replace, name or replace.__name__
+        self.makers = pattern.makers()
 
     def attempt(self, b: Builder, node: Node, complain: Complain = None) -> list[Value] | None:
         for found in self.pattern.matches(node.output, {}, 0, complain):
@@ -109,10 +110,14 @@ class _Rewriter(Builder):
         op, attrs, inputs = node.op, node.attrs, node.inputs
         if op.is_identity and op.is_identity(attrs, *inputs):
             return [inputs[0]]
-        results = self.folded(op, attrs, inputs, [value.type for value in node.outputs])
-        if results is not None and op.name != "sizes":
-            return results
+        makers = {x.producer.op.name for x in inputs if x is not None and x.producer is not None}
+        if makers <= {"sizes"}:
+            results = self.folded(op, attrs, inputs, [value.type for value in node.outputs])
+            if results is not None and op.name != "sizes":
+                return results
         for rule in self.by_root.get(op.name, ()):
+            if any(map(makers.isdisjoint, rule.makers)):
+                continue
             results = rule.attempt(self, node)
             if results is not None and results != node.outputs:
                 self.budget -= 1

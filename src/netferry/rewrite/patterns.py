@@ -33,6 +33,10 @@ class Pattern:
     def roots(self) -> list[str]:
         return []
 
+    def makers(self) -> list[frozenset[str]]:
+        """For a quick refusal: each set names ops, one of which must make an input of the root."""
+        return []
+
 
 class _Capture(Pattern):
     def __init__(self, name: str, test: Callable[[Value], bool] | None = None, wanted: str = "") -> None:
@@ -79,6 +83,9 @@ class OpPattern(Pattern):
     def roots(self) -> list[str]:
         return list(self.names)
 
+    def makers(self) -> list[frozenset[str]]:
+        return [frozenset(x.names) for x in map(_unnamed, self.operands) if isinstance(x, OpPattern)]
+
     def matches(self, value: Value | None, found: Captures, depth: int, complain: Complain) -> Iterator[Captures]:
         node = None if value is None else value.producer
         if value is None or node is None or node.op.name not in self.names:
@@ -108,6 +115,10 @@ class OpPattern(Pattern):
             return
         for partial in self.operands[index].matches(values[index], found, depth + index, complain):
             yield from self._operands(values, index + 1, partial, depth, complain)
+
+
+def _unnamed(pattern: Pattern) -> Pattern:
+    return _unnamed(pattern.choices[0]) if isinstance(pattern, _All) else pattern
 
 
 class _Maker:

@@ -73,7 +73,7 @@ def result_dtype(*operands: Operand) -> np.dtype:
 
 def converted(b: Builder, operand: Operand, dtype: np.dtype) -> Value:
     if isinstance(operand, Value):
-        return b.cast(operand, dtype)
+        return operand if operand.dtype == dtype else b.cast(operand, dtype)
     if isinstance(operand, (Sym, Ratio)) and (dtype.kind == "b" or (isinstance(operand, Ratio) and dtype.kind != "f")):
         return b.cast(b.const(operand), dtype)
     return b.const(operand, dtype)

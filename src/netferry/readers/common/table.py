@@ -99,13 +99,14 @@ class Table(dict[str, Importer]):
     def __init__(self, package: str = "", groups: Sequence[str] = ()) -> None:
         super().__init__()
         self.overloads: dict[str, list[Importer]] = {}
-        self.package, self.groups = package, groups
+        self.package, self.groups, self._found = package, groups, set[object]()
 
     def __contains__(self, name: object) -> bool:
-        for group in self.groups:
+        for group in () if name in self._found else self.groups:
             _import_all(self.package, group)
             if super().__contains__(name):
-                return True
+                self._found.add(name)
+                break
         return super().__contains__(name)
 
     def __missing__(self, name: str) -> Importer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -13,18 +12,18 @@ from netferry.writers.ncnn.net import LARGEST_HALF, SMALLEST_NORMAL_HALF
 from netferry.writers.ncnn.target import holds_integers
 
 
-class Need(enum.Flag):
-    """Why a value must stay in fp32."""
+class Need:
+    """Why a value must stay in fp32, as bits. An enum's operators would take most of this module's time."""
 
     # Made of integers and constants alone, as positions and counts are. fp16 is exact only up to 2,048.
-    COUNTED = enum.auto()
+    COUNTED = 1
     # Holds a constant that is infinite in fp16, as a mask's fill is.
-    HUGE = enum.auto()
+    HUGE = 2
     # Kept from 0 by a constant that vanishes in fp16, as a divisor is by its epsilon.
-    TINY = enum.auto()
+    TINY = 4
 
 
-_NONE = Need(0)
+_NONE = 0
 _KEEPS_TINY = {"add", "maximum", "clip", "sqrt", "cast"}
 _KEEPS_HUGE = {
     "add",
@@ -45,7 +44,7 @@ _ENDS_COUNTING = {"sin", "cos", "tanh", "sigmoid", "softmax"}
 
 def delicate(nodes: Sequence[Node], passed_out: Mapping[Value, Value], heavy: Collection[Node]) -> set[Node]:
     """`heavy` nodes multiply matrices. They are costly in fp32, so only a huge operand is reason enough."""
-    needs: dict[Value, Need] = {}
+    needs: dict[Value, int] = {}
     found = set[Node]()
 
     def operands(node: Node) -> list[Value]:
@@ -64,7 +63,7 @@ def delicate(nodes: Sequence[Node], passed_out: Mapping[Value, Value], heavy: Co
         if need & (Need.HUGE if node in heavy else ~_NONE) or holds_integers(node) or node.op.jumps_with(node.attrs):
             found.add(node)
         if need and node not in heavy:
-            kept = _kept_by(node, all(Need.COUNTED in each for each in computed))
+            kept = _kept_by(node, all(Need.COUNTED & each for each in computed))
             needs.update({value: need & kept for value in node.outputs if value.dtype.kind == "f"})
     # A coordinate in fp16 misses its pixel, so a grid is computed in fp32 from the last heavy node on.
     pending, seen = [operands(node)[1] for node in nodes if node.op.name == "grid_sample"], set[Node]()
@@ -80,7 +79,7 @@ def is_wide_integer(value: Value) -> bool:
     return value.dtype.kind in "iu" and value.dtype.itemsize > 1
 
 
-def _kept_by(node: Node, only_counts: bool) -> Need:
+def _kept_by(node: Node, only_counts: bool) -> int:
     name, moves = node.op.name, node.op.moves_only
     kept = (Need.TINY if moves or name in _KEEPS_TINY else _NONE) | (
         Need.HUGE if moves or name in _KEEPS_HUGE else _NONE
@@ -90,7 +89,7 @@ def _kept_by(node: Node, only_counts: bool) -> Need:
     return kept | Need.COUNTED if counts else kept
 
 
-def _of_constant(value: Value) -> Need:
+def _of_constant(value: Value) -> int:
     assert value.const is not None
     if value.dtype.kind != "f" or any(user.op.looks_up for user in value.users[:1]):
         return _NONE
@@ -98,11 +97,11 @@ def _of_constant(value: Value) -> Need:
     return _of_magnitude(float(magnitudes.max(initial=0, where=np.isfinite(magnitudes))))
 
 
-def _of_settings(node: Node) -> Need:
+def _of_settings(node: Node) -> int:
     if node.op.name == "clip":
         return _of_magnitude(node.attrs.min) & Need.TINY
     return _of_magnitude(abs(node.attrs.value)) if node.op.name == "pad" else _NONE
 
 
-def _of_magnitude(largest: float) -> Need:
+def _of_magnitude(largest: float) -> int:
     return Need.HUGE if LARGEST_HALF < largest < np.inf else Need.TINY if 0 < largest < SMALLEST_NORMAL_HALF else _NONE

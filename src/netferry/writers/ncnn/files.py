@@ -32,6 +32,8 @@ def write_param(path: Path, layers: Sequence[Layer]) -> None:
 
 
 def _parameter(key: int, value: Param) -> str:
+    if isinstance(value, int):
+        return f"{key}={int(value)}"
     if isinstance(value, str):
         return f'{key}="{value}"'
     if isinstance(value, Sequence):

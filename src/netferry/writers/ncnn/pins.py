@@ -111,13 +111,14 @@ def with_pins(layers: Sequence[Layer], precisions: Mapping[Layer, Precision]) ->
     """The layers as they are written: marked, and with a barrier wherever fp16 could enter fp32."""
     result, names = [], {layer.name for layer in layers}
     for layer in layers:
-        mask = _MASKS[precisions[layer]] | (Feature.VULKAN if wrong_on_gpu(layer) else 0)
+        mask = _MASKS[precisions[layer]]
+        mask = mask | Feature.VULKAN if wrong_on_gpu(layer) else mask
         if not mask:
             result.append(layer)
             continue
         marked = copy.copy(layer)
         marked.params, marked.inputs = (
-            {**layer.params, "featmask": mask | cast(int, layer.params.get("featmask", 0))},
+            {**layer.params, "featmask": int(mask) | cast(int, layer.params.get("featmask", 0))},
             list(layer.inputs),
         )
         for position, blob in enumerate(layer.inputs if precisions[layer] == Precision.FP32 else ()):
