@@ -22,6 +22,8 @@ _LOCAL = struct.Struct("<4s22xHH")
 _LONGEST_COMMENT = 0xFFFF
 _IN_EXTRA_FIELD = 0xFFFFFFFF
 _STORED, _DEFLATED = 0, 8
+# Entries this near each other count as one read of the file.
+_NEAR = 1 << 18
 # Zeros shrink a thousandfold, so the limit on the ratio applies only past this size.
 _ALWAYS_INFLATED_BYTES = 1 << 28
 
@@ -37,7 +39,7 @@ class Archive:
             source = self.file.data
         self._data = source
         self._inflated: dict[str, memoryview] = {}
-        self._inflated_bytes = 0
+        self._inflated_bytes = self._last_offset = 0
         try:
             self._entries = dict(self._directory())
         except (struct.error, OverflowError):
@@ -79,8 +81,9 @@ class Archive:
         method, _, packed, size, offset = self._entries[name]
         if offset + _LOCAL.size > len(self._data):
             raise self.damaged(f"the entry {name} lies outside the file")
-        if self.file is not None:
+        if self.file is not None and abs(offset - self._last_offset) > _NEAR:
             self.file.count_read()
+            self._last_offset = offset
         signature, name_length, extra_length = _LOCAL.unpack_from(self._data, offset)
         start = offset + _LOCAL.size + name_length + extra_length
         content = self._data[start : start + packed]

@@ -69,10 +69,18 @@ class Attrs(dict[str, Any]):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
+        if name not in self:
+            raise AttributeError(name)
+
+        def read(attrs: Attrs) -> Any:
+            try:
+                return attrs[name]
+            except KeyError:
+                raise AttributeError(name) from None
+
+        # Python comes here only after a failed search, which costs ten times what a property does.
+        setattr(Attrs, name, property(read))
+        return self[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         self[name] = value

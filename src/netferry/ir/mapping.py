@@ -14,7 +14,7 @@ from typing import BinaryIO
 from netferry.errors import InputError
 
 # The system may map 2 MiB around each byte that is read, so small reads all over a file add up.
-_READS_BETWEEN_RELEASES = 16
+_LARGEST_PAGE, _READS_BETWEEN_RELEASES = 2 << 20, 16
 _MAPPED: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
@@ -36,7 +36,7 @@ class MappedFile:
 
     def count_read(self) -> None:
         self._reads += 1
-        if self._reads > _READS_BETWEEN_RELEASES:
+        if self._reads > _READS_BETWEEN_RELEASES and len(self.data) > _READS_BETWEEN_RELEASES * _LARGEST_PAGE:
             self.release()
 
     def require_unchanged(self) -> None:

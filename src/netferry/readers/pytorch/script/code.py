@@ -17,7 +17,8 @@ from netferry.records import NamedTuple
 
 Definition = TypeVar("Definition", bound=ast.stmt)
 _DEFINITION = re.compile(r"^(?:class|def) (\w+)\(?(\w*)", re.MULTILINE)
-_METHOD = re.compile(r"^  def (\w+)\((?:self: [\w.]+)?", re.MULTILINE)
+# A pattern that starts with plain text is found several times faster than one that starts with "^".
+_METHOD = re.compile(r"  def (?<=^  def )(\w+)\((?:self: [\w.]+)?", re.MULTILINE)
 # PyTorch spells each byte of a non-ASCII letter in octal. Where C's char is signed, the digits count down from "0".
 _ESCAPES = re.compile(r"\\\\|(?:\\(?!000)(?:[23][0-7]{2}|[./0][)-0]{2}))+")
 
@@ -119,7 +120,8 @@ def _unescaped(match: re.Match[str]) -> str:
 
 
 def _parse(text: str, file: str, kind: type[Definition]) -> Definition:
+    text = _ESCAPES.sub(_unescaped, text) if "\\" in text else text
     try:
-        return expected(ast.parse(_ESCAPES.sub(_unescaped, text)).body[0], kind, "a definition")
+        return expected(ast.parse(text).body[0], kind, "a definition")
     except (SyntaxError, ValueError, MemoryError) as error:
         raise InputError(f"{file} in the model is not valid TorchScript ({error}). Export the model again.") from None
