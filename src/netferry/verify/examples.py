@@ -33,6 +33,8 @@ class Example(NamedTuple):
     inputs: list[np.ndarray]
     sizes: dict[Symbol, int]
     extra: bool = False
+    # Inner values that stay as they are when noise is added to the others.
+    held: Mapping[Value, np.ndarray] = {}
 
 
 def sizes_of(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[Symbol, int]:

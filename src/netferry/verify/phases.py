@@ -34,11 +34,17 @@ def accumulated(graph: Graph) -> set[Value]:
 
 def continued(
     graph: Graph, example: Example, shown: Mapping[Value, Sequence[np.ndarray]], tolerance: float
-) -> list[np.ndarray]:
-    """The source's outputs when it takes each shown value for its own, wherever that is within the tolerance."""
+) -> tuple[list[np.ndarray], Example]:
+    """The source's outputs when it takes each shown value for its own, wherever that is within the tolerance.
+
+    And the example, with those values held.
+    """
+    held: dict[Value, np.ndarray] = {}
 
     def adjust(value: Value, array: np.ndarray) -> np.ndarray:
-        close = (x for x in shown.get(value, ()) if comparison.error_of(x, array) <= tolerance)
-        return next(close, array).reshape(array.shape)
+        for own in shown.get(value, ()):
+            if comparison.error_of(own, array) <= tolerance:
+                return held.setdefault(value, own.reshape(array.shape))
+        return array
 
-    return evaluate(graph, example.inputs, adjust=adjust)
+    return evaluate(graph, example.inputs, adjust=adjust), example._replace(held=held)

@@ -33,6 +33,7 @@ _ROUNDING_PER_TERM = 2.0**-25
 _WINOGRAD_ROUNDING = 2.0**-19
 _POSITION_ROUNDING = 2.0**-23
 MOST_AMPLIFIED_ERROR = 1e-3
+AMPLIFIED = "the model amplifies rounding: float32 noise in the source moves its outputs as far"
 _MOST_FLIPPED_SHARE = 0.02
 # From here on, every float32 is a whole number of sixteenths.
 _ALL_ROUND = 2.0**19
@@ -67,13 +68,13 @@ def excuse(
     if len(actual) != len(expected):
         return ""
     decisive, actual, expected = decisive_values(graph), weigh(actual), weigh(expected)
-    if not strict and _is_amplified(graph, example, actual, expected, tolerance, weigh):
-        return "the model amplifies rounding: float32 noise in the source moves its outputs as far"
+    if not strict and is_amplified(graph, example, actual, expected, tolerance, weigh):
+        return AMPLIFIED
     if not decisive:
         return ""
     near_ties = _NearTies(graph, example, decisive, tolerance, weigh)
     if read is not None:
-        replayed = weigh(replayed_from(graph, example, decisive, tolerance, probes, read))
+        replayed = weigh(replayed_from(graph, example, decisive, tolerance, probes, read)[0])
         if comparison.all_agree(actual, replayed, tolerance) and near_ties.cover(expected, near_ties.plain, loose=True):
             return "near-ties fell the other way: given the runtime's values just before them, the source agrees"
     if near_ties.cover(actual, expected):
@@ -100,6 +101,8 @@ def _noisy_pair(
         block = sign * generator.uniform(-1, 1, _NOISE_BLOCK).astype(np.float32)
 
         def adjust(value: Value, array: np.ndarray) -> np.ndarray:
+            if value in example.held:
+                return example.held[value]
             node = value.producer
             if node is None or array.dtype.kind != "f" or (noise := size(node, value, array)) is None:
                 return array
@@ -124,7 +127,7 @@ def _noisy_pair(
     return [run(1), run(-1)]
 
 
-def _is_amplified(
+def is_amplified(
     graph: Graph, example: Example, actual: Arrays, expected: Arrays, tolerance: float, weigh: Weigh
 ) -> bool:
     # Nobody asked for the sweep's inputs, so however unstable the source is on them, that is no fault.
@@ -193,7 +196,7 @@ def replayed_from(
     tolerance: float,
     probes: Sequence[Probe],
     read: probing.Reader,
-) -> Arrays:
+) -> tuple[Arrays, Example]:
     """The source's outputs when each decisive value is the runtime's own, wherever that is within the tolerance."""
     readings = probing.readings_of(decisive, graph, probes, read, example)
     shown = {value: [reading.array for reading in found] for value, found in readings.items()}

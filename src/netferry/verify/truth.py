@@ -72,7 +72,7 @@ class Trial:
         if tolerance not in self._continues:
             self._continues[tolerance] = None
             if shown := self._truth and self._truth.shown(graph, self, decisive):
-                outputs = phases.continued(graph, self.example, shown, tolerance)
+                outputs, _ = phases.continued(graph, self.example, shown, tolerance)
                 self._continues[tolerance] = comparison.all_agree(self.expected, outputs, tolerance)
         return self._continues[tolerance]
 

@@ -146,7 +146,7 @@ class Check:
         elif problems and self._judged_in_steps(trial, self.actual, differences):
             return
         elif problems and (own := self._with_own_phases(trial, self.actual)):
-            differences, excuse = own, phases.EXCUSE
+            differences, excuse = own
         elif problems and (outcome := self._in_own_order(trial, self.actual)):
             differences = list(outcome.differences)
             if outcome.passes:
@@ -180,15 +180,21 @@ class Check:
         found = phases.accumulated(self.graph)
         return found and found | rounding.decisive_values(self.graph)
 
-    def _with_own_phases(self, trial: Trial, actual: Arrays) -> list[comparison.Difference] | None:
-        """The comparison with the source when that takes the runtime's phases, if it passes."""
+    def _with_own_phases(self, trial: Trial, actual: Arrays) -> tuple[list[comparison.Difference], str] | None:
+        """The comparison with the source when that takes the runtime's phases, and its excuse, if it passes."""
         if isinstance(self.runtime, Imitation) or not (decisive := self._winding()):
             return None
         with suppress(InputError, UnsupportedError, RuntimeFailure):
             case = self.graph, trial.example, decisive, self.tolerance, self.probes(), self.runtime.read
-            differences = self._differences(actual, rounding.replayed_from(*case))
-            if not self._problems(differences) and trial.continues(self.graph, decisive, self.tolerance):
-                return differences
+            replayed, held = rounding.replayed_from(*case)
+            differences, excuse = self._differences(actual, replayed), phases.EXCUSE
+            if self._problems(differences):
+                excuse += f"; {rounding.AMPLIFIED}"
+                if self._is_strict(trial) or not rounding.is_amplified(
+                    self.graph, held, actual, replayed, self.tolerance, list
+                ):
+                    return None
+            return (differences, excuse) if trial.continues(self.graph, decisive, self.tolerance) else None
         return None
 
     def _in_own_order(self, trial: Trial, actual: Arrays) -> rankings.Outcome | None:
