@@ -39,7 +39,7 @@ def exported_onnx(model: Model) -> Path | None:
 
     def from_paddle() -> None:
         with scratch_folder() as folder:
-            run(paddle2onnx_command(model, folder))
+            run(paddle2onnx_command(model, folder), folder)
             (folder / path.name).replace(path)
 
     return _cached(path, from_paddle if model.paddle_file else lambda: run_exporter("torch", [f"{model.name}:onnx"]))
