@@ -83,10 +83,14 @@ def test_no_reshape_copies_element_by_element(build, shape):
 
 @pytest.mark.parametrize("op", ["channel_shuffle", "pixel_shuffle", "pixel_unshuffle"])
 def test_shuffles_leave_a_batch_where_it_is(op):
-    graph = graph_of(lambda b, x: convolved(b, getattr(b, op)(convolved(b, x), 2)), (B, 16, 4, 6))
+    def build(b, x):
+        shuffled = getattr(b, op)(convolved(b, x), 2)
+        # Without groups, the weight would take over a channel shuffle.
+        return b.conv(shuffled, weights(shuffled.shape[1], 1, 1, 2), groups=shuffled.shape[1])
+
+    graph = graph_of(build, (B, 16, 4, 6))
     kinds = layer_types(graph)
-    first = next(place for place, kind in enumerate(kinds) if kind == "Convolution")
-    assert kinds[first + 2] == "Convolution"
+    assert kinds[kinds.index("Convolution") + 2] == "ConvolutionDepthWise"
     for batch in (1, 4, 3):
         check(graph, weights(batch, 16, 4, 6))
 
