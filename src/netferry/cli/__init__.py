@@ -10,7 +10,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from types import ModuleType
 from typing import NoReturn
 
 from netferry.errors import NetferryError, guarded, is_debugging
@@ -18,7 +17,6 @@ from netferry.errors import NetferryError, guarded, is_debugging
 _INTERRUPTED = 130
 # Options that do not hold for another cut.
 _OF_THE_OUTPUTS = ("--output", "--expect", "--against")
-_RUNNING_OTHER_CODE = ("--trust", "--plugin", "--task")
 
 
 def main() -> NoReturn:
@@ -27,10 +25,6 @@ def main() -> NoReturn:
     if "--no-verify" in sys.argv:
         # Starting the BLAS threads costs more than converting would gain from them.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        if not any(word.startswith(_RUNNING_OTHER_CODE) for word in sys.argv):
-            # Attaching NumPy's docstrings is a twentieth of a small conversion, and only other libraries read them.
-            for name in ("numpy._core._add_newdocs", "numpy._core._add_newdocs_scalars"):
-                sys.modules.setdefault(name, ModuleType(name))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
