@@ -49,9 +49,10 @@ def write(model: Any, folder: Path) -> dict[str, Path]:
     return files
 
 
-def rates(file: Path, threads: int, prompt: int, steps: int) -> tuple[float, float]:
-    """Tokens a second, for the prompt and for generating."""
+def rates(program: Path | None, file: Path, threads: int, prompt: int, steps: int) -> tuple[float, float]:
+    """Tokens a second, for the prompt and for generating. Without a `program`, conda-forge's llama-bench runs."""
     os.environ["MKL_NUM_THREADS"] = str(threads)
     sizes = ["-p", str(prompt), "-n", str(steps), "-t", str(threads), "-r", "2"]
-    reading, writing = json.loads(run([_program("llama-bench"), "-m", str(file), *sizes, "-o", "json"]))
+    command = [str(program or _program("llama-bench")), "-m", str(file), *sizes, "-o", "json"]
+    reading, writing = json.loads(run(command))
     return max(reading["samples_ts"]), max(writing["samples_ts"])

@@ -1,13 +1,15 @@
 """Time SmolLM2-135M in ncnn, onnxruntime, eager PyTorch and llama.cpp: python -m tools.generation.speed
 
 Each reads a prompt of 200 tokens, and makes 32 tokens after a short one. The rounds go through all in turn, and the
-best counts. llama.cpp comes from conda-forge, through micromamba.
+best counts. llama.cpp comes from conda-forge, through micromamba. That build has no AVX, so give one for this CPU too.
 """
 
 import argparse
+import itertools
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--reuse", action="store_true", help="time the files of an earlier run")
+    parser.add_argument("--llama-bench", type=Path, metavar="PROGRAM", help="a build of your own, to time as well")
     options, work = parser.parse_args(), CACHE / "generation"
     with pretrained.opened(folder_of("smollm2"), trust=False) as (model, _):
         timers: dict[str, Callable[[int, int, int], list[float]]] = {}
@@ -62,8 +65,10 @@ def main() -> None:
                 timers[f"{name}, {precision}"] = partial(streaming, script(work / precision, target))
         timers["PyTorch, fp32"] = partial(eager, model)
         entrants = {name: partial(rates, timer) for name, timer in timers.items()}
-        for kind, file in llama_cpp.write(model, work).items():
-            entrants[f"llama.cpp, {kind}"] = partial(llama_cpp.rates, file, prompt=PROMPT, steps=STEPS)
+        builds = {"conda-forge": None} | ({"own build": options.llama_bench.resolve()} if options.llama_bench else {})
+        for (kind, file), build in itertools.product(llama_cpp.write(model, work).items(), builds):
+            timer = partial(llama_cpp.rates, builds[build], file, prompt=PROMPT, steps=STEPS)
+            entrants[f"llama.cpp ({build}), {kind}"] = timer
         best = {name: np.zeros((len(THREADS), 2)) for name in entrants}
         for index, threads in enumerate(THREADS):
             for name, entrant in list(entrants.items()) * options.rounds:
