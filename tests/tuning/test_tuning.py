@@ -13,6 +13,8 @@ from netferry import convert
 from netferry.formats.ncnn import read_steps
 from netferry.formats.ncnn_layers import Feature
 from netferry.runtimes import devices
+from netferry.runtimes.child import races
+from netferry.runtimes.runtime import Race
 from netferry.tuning.stopwatch import Stopwatch
 from tests.devices.conftest import device  # noqa: F401
 from tests.support.commands import cnn_file, netferry
@@ -33,7 +35,7 @@ def masks(param):
     return {step.name: step.whole("featmask") for step in read_steps(Path(param)) if step.kind == "Convolution"}
 
 
-def rig(monkeypatch, layer_ms, model_ms=lambda ms, threads: ms):
+def rig(monkeypatch, layer_ms, model_ms=lambda ms, race: ms):
     """`layer_ms(name, mask)` is what a convolution takes; `model_ms` gets the sum."""
     real = Stopwatch.times
 
@@ -43,7 +45,7 @@ def rig(monkeypatch, layer_ms, model_ms=lambda ms, threads: ms):
         for entrant in entrants:
             own = masks(entrant.job[0][0])
             layers = [layer_ms(name, own[name] & BOTH) if name in own else 0.0 for name, _ in entrant.layers]
-            found.append([layers if race.by_layer else [model_ms(sum(layers), race.threads)]] * race.rounds)
+            found.append([layers if race.by_layer else [model_ms(sum(layers), race)]] * race.rounds)
         return found
 
     monkeypatch.setattr(Stopwatch, "times", times)
@@ -79,7 +81,9 @@ def test_only_the_layers_that_gain_change_and_they_keep_their_pins(model, tmp_pa
     assert result.verified and pinned & Feature.FP16_STORAGE
     assert masks(result.files[0]) == {"0": Feature.SGEMM, "2": pinned | BOTH, "4": 0}
     assert [choice["chosen"] for choice in tuning(result)["choices"]] == ["direct", "direct", "winograd"]
-    assert tuning(result)["timings"][0] == {"threads": 1, "runs": 12, "untuned_ms": 3, "tuned_ms": 2.7}
+    first, second, *_ = tuning(result)["timings"]
+    assert first == {"threads": 1, "fp16": devices.is_arm(), "runs": 12, "untuned_ms": 3, "tuned_ms": 2.7}
+    assert second["fp16"] != first["fp16"]
 
 
 def test_the_summary_names_what_changed(model, tmp_path, monkeypatch):
@@ -91,8 +95,12 @@ def test_the_summary_names_what_changed(model, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "model_ms",
-    [lambda ms, threads: 3.0, lambda ms, threads: ms if threads == 1 else 1 / ms],
-    ids=["no gain in the whole", "a loss on more threads"],
+    [
+        lambda ms, race: 3.0,
+        lambda ms, race: ms if race.threads == 1 else 1 / ms,
+        lambda ms, race: 1 / ms if race.other_precision else ms,
+    ],
+    ids=["no gain in the whole", "a loss on more threads", "a loss in the other precision"],
 )
 def test_a_gain_that_is_not_confirmed_leaves_the_untuned_files(model, tmp_path, monkeypatch, model_ms):
     rig(monkeypatch, direct_wins_but_for_the_last, model_ms)
@@ -101,6 +109,15 @@ def test_a_gain_that_is_not_confirmed_leaves_the_untuned_files(model, tmp_path, 
     assert (tuning(tuned)["status"], files(tuned)) == ("unchanged", files(plain))
     assert all(choice["chosen"] == choice["untuned"] for choice in tuning(tuned)["choices"])
     assert "tuning" not in plain.report["targets"]["ncnn"]
+
+
+def test_a_race_loads_the_nets_in_the_precision_that_it_asks_for(model, tmp_path):
+    param = convert(model, out=tmp_path, verify=False).files[0]
+    feeds = [("in0", np.ones((3, 20, 28), np.float32), None)], {}, []
+    entrant = (str(param), 0, False, False, False), feeds, ["out0"], []
+    for other in (False, True):
+        races.race([entrant], *Race(1, 0, other_precision=other))
+        assert [net.opt.use_fp16_storage for net in races._nets.values()] == [other]
 
 
 def test_the_int8_model_is_tuned_and_never_gets_winograd_back(model, tmp_path, monkeypatch):

@@ -21,7 +21,8 @@ or does not finish in 20 s.
   compared with whichever is faster.
 - A `_dynamic` model and PP-OCR's detector and recogniser have dynamic sizes. `minilm_batch` comes from an ONNX file
   with a dynamic batch. Each runs at the size that the last table gives.
-- The means leave out PP-OCR and `minilm_batch`. A ratio near 1 moves by a few per cent from run to run.
+- The means leave out PP-OCR and `minilm_batch`. On a shared machine they move by up to 6% from run to run, and one
+  model's ratio by much more.
 - Memory is how far loading the files and running them twice on one thread raises a process's peak resident size."""
 
 TUNE = """\

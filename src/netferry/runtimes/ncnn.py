@@ -23,7 +23,7 @@ from netferry.readers.detection import is_ncnn
 from netferry.runtimes.child import formulas
 from netferry.runtimes.device import Device
 from netferry.runtimes.ncnn_rounding import Rounding
-from netferry.runtimes.runtime import Arrays, Contents, Entrant, Hazard, Imitation, Runtime, Timings
+from netferry.runtimes.runtime import Arrays, Contents, Entrant, Hazard, Imitation, Race, Runtime, Timings
 from netferry.runtimes.worker import patience
 from netferry.writers import Port
 
@@ -215,11 +215,8 @@ class Ncnn(Runtime):
         outputs, blobs = param_file.output_blobs(self._steps), [step.outputs[0] for step in self._working]
         return Entrant((self._model, self._feeds(inputs), outputs, blobs), [(x.name, x.kind) for x in self._working])
 
-    def race(
-        self, entrants: Sequence[Entrant], threads: int, by_layer: bool, rounds: int, seconds: float, afresh: bool
-    ) -> list[list[list[float]]]:
-        jobs = [entrant.job for entrant in entrants]
-        return self.worker.call(self.patience(rounds), "races.race", jobs, threads, by_layer, rounds, seconds, afresh)
+    def race(self, entrants: Sequence[Entrant], race: Race) -> list[list[list[float]]]:
+        return self.worker.call(self.patience(race.rounds), "races.race", [entrant.job for entrant in entrants], *race)
 
 
 def _is_working(step: param_file.Step) -> bool:

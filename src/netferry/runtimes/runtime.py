@@ -51,6 +51,18 @@ class Entrant(NamedTuple):
     layers: Sequence[tuple[str, str]]
 
 
+class Race(NamedTuple):
+    """At least `rounds` runs of each form, and more while `seconds` last."""
+
+    rounds: int
+    seconds: float
+    threads: int = 1
+    by_layer: bool = False
+    afresh: bool = False
+    # Whether to run with fp16 off where the device has it on, and the reverse.
+    other_precision: bool = False
+
+
 def paired(graph: Graph, stored: Sequence[Port]) -> list[tuple[Port, Port]]:
     """Each input as the source and the files have it. One that takes noise stands for itself."""
     own = source_ports(graph)[0]
@@ -161,9 +173,7 @@ class Runtime:
         """The files that are loaded. It stays valid until files of the same names are."""
         raise NotImplementedError
 
-    def race(
-        self, entrants: Sequence[Entrant], threads: int, by_layer: bool, rounds: int, seconds: float, afresh: bool
-    ) -> list[list[list[float]]]:
+    def race(self, entrants: Sequence[Entrant], race: Race) -> list[list[list[float]]]:
         """Run them in turns. Returns milliseconds by entrant, round and layer."""
         raise NotImplementedError
 

@@ -20,6 +20,7 @@ class Timing(NamedTuple):
     """Medians of the whole model, with and without the ways that won for their own layers."""
 
     threads: int
+    fp16: bool
     runs: int
     untuned_ms: float
     tuned_ms: float

@@ -13,17 +13,17 @@ import numpy as np
 from netferry.errors import UnsupportedError
 from netferry.ir import Graph, Origin
 from netferry.progress import stage
-from netferry.runtimes.runtime import Arrays, Entrant
+from netferry.runtimes.runtime import Arrays, Entrant, Race
 from netferry.runtimes.worker import RuntimeFailure
 from netferry.tuning import evidence
 from netferry.tuning.results import Choice, Timing, Tuning
-from netferry.tuning.stopwatch import Race, Stopwatch
+from netferry.tuning.stopwatch import Stopwatch
 from netferry.writers import Converted, Options, Target, Tunable, lower
 from netferry.writers.lowering import Fork
 
 Ways = Mapping[Fork, str]
 _GLANCE, _CLOSER_LOOK = Race(2, 0.05, by_layer=True), Race(3, 0.3, by_layer=True)
-_CONFIRMING, _LOADS = Race(4, 0.3, afresh=True), 3
+_CONFIRMING, _LOADS, _HOLDING = Race(4, 0.3, afresh=True), 3, Race(7, 0.6)
 
 
 class Form(NamedTuple):
@@ -93,7 +93,7 @@ class Search:
         if doubt:
             return self._unchanged(doubt, timings)
         choices = [choice._replace(chosen=best.way(fork) or choice.untuned) for fork, choice in self._choices.items()]
-        changed, (_, _, before, after) = sum(x.chosen != x.untuned for x in choices), timings[0]
+        changed, (*_, before, after) = sum(x.chosen != x.untuned for x in choices), timings[0]
         message = f"{changed} of {len(choices)} choices changed: {after:.3g} ms on one thread, from {before:.3g}."
         return best.ways, self._tuning("faster", message, timings, choices)
 
@@ -165,16 +165,25 @@ class Search:
         self._choices[fork] = choice._replace(ms={**choice.ms, way: round(new * drift, 4)})
 
     def _confirm(self, untuned: Entrant, tuned: Entrant) -> tuple[str, list[Timing]]:
-        """Why the tuned model is not to be kept, if it is not. Times on one thread are steady, but an app gets more."""
+        """Why the tuned model is not to be kept, if it is not. An app may well run it with other options."""
         loads = [self._whole(untuned, tuned, _CONFIRMING, swapped=bool(load % 2)) for load in range(_LOADS)]
-        timings = [_timing(1, *([ms for load in loads for ms in load[side]] for side in (0, 1)))]
+        timings = [self._timing(_CONFIRMING, *([ms for load in loads for ms in load[side]] for side in (0, 1)))]
         if not evidence.model_wins(loads):
             return "What some layers gained did not show clearly in the whole model.", timings
-        if (threads := self._stopwatch.threads) == 1:
-            return "", timings
-        old, new = self._whole(untuned, tuned, Race(7, 0.6, threads))
-        doubt = "" if evidence.model_holds(old, new) else f"What it gained on one thread, it lost on {threads}."
-        return doubt, [*timings, _timing(threads, old, new)]
+        others = {f"with fp16 {'off' if self._stopwatch.fp16 else 'on'}": _HOLDING._replace(other_precision=True)}
+        if (threads := self._stopwatch.threads) > 1:
+            others[f"on {threads} threads"] = _HOLDING._replace(threads=threads)
+        for setting, race in others.items():
+            old, new = self._whole(untuned, tuned, race)
+            timings.append(self._timing(race, old, new))
+            if not evidence.model_holds(old, new):
+                return f"What it gained, it lost {setting}.", timings
+        return "", timings
+
+    def _timing(self, race: Race, old: Sequence[float], new: Sequence[float]) -> Timing:
+        """The tuned time comes from the pairs' ratios, which a drift in the machine's speed does not move."""
+        fp16, ms = self._stopwatch.fp16 != race.other_precision, median(old)
+        return Timing(race.threads, fp16, len(old), round(ms, 4), round(ms * evidence.ratio(old, new), 4))
 
     def _whole(self, old: Entrant, new: Entrant, race: Race, swapped: bool = False) -> tuple[list[float], list[float]]:
         step = -1 if swapped else 1
@@ -185,11 +194,6 @@ class Search:
 def _assumed(form: Form) -> set[str]:
     """Tuned files must take every size that the untuned ones do."""
     return set(map(str, form.result.lowered.assumptions))
-
-
-def _timing(threads: int, old: Sequence[float], new: Sequence[float]) -> Timing:
-    """The tuned time comes from the pairs' ratios, which a drift in the machine's speed does not move."""
-    return Timing(threads, len(old), round(median(old), 4), round(median(old) * evidence.ratio(old, new), 4))
 
 
 def _compared(

@@ -4,27 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from netferry import runtimes
 from netferry.errors import InputError
 from netferry.runtimes import devices
 from netferry.runtimes.device import Device
-from netferry.runtimes.runtime import Arrays, Entrant, paired
+from netferry.runtimes.runtime import Arrays, Entrant, Race, paired
 from netferry.verify.shipping import Shipping, behind, introduce
 from netferry.writers import Converted, Target
 
 _REMEDY = "Give --device-command that reaches the real hardware, such as 'ssh board python3', or drop --tune."
-
-
-class Race(NamedTuple):
-    """At least `rounds` runs of each form, and more while `seconds` last."""
-
-    rounds: int
-    seconds: float
-    threads: int = 1
-    by_layer: bool = False
-    afresh: bool = False
 
 
 class Stopwatch:
@@ -40,7 +29,7 @@ class Stopwatch:
         except BaseException:
             runtime.close()
             raise
-        self.description = runtime.device.description
+        self.description, self.fp16 = runtime.device.description, runtime.device.fp16
 
     def close(self) -> None:
         self._runtime.close()
@@ -52,18 +41,19 @@ class Stopwatch:
 
     def times(self, entrants: Sequence[Entrant], race: Race) -> list[list[list[float]]]:
         """Milliseconds by entrant, round and layer. Raises RuntimeFailure."""
-        return self._runtime.race(entrants, race.threads, race.by_layer, race.rounds, race.seconds, race.afresh)
+        return self._runtime.race(entrants, race)
 
 
 def _timed_device(shipping: Shipping) -> Device:
-    """The CPU that the model ships on, with the options that an app gets."""
+    """The CPU that the model ships on. A board gets ncnn's default, fp16, and a desktop gets the script's, fp32."""
     if shipping.command is not None:
         return behind(shipping.command)
     if "arm" in shipping.kinds and not devices.is_arm():
         raise InputError(_emulated("--device arm is emulated on this machine"))
     if "vulkan" in shipping.kinds:
         raise InputError("--tune times a CPU, never a GPU or its emulator. Drop --device vulkan, or --tune.")
-    return devices.find("cpu", shipping.release if devices.is_set_up("cpu", shipping.release) else None)
+    release = shipping.release if devices.is_set_up("cpu", shipping.release) else None
+    return devices.find("cpu", release)._replace(fp16=devices.is_arm())
 
 
 def _emulated(finding: str) -> str:

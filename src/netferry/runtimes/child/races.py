@@ -30,13 +30,13 @@ def _own_clock() -> Callable[[], float]:
     return time.thread_time if np.diff(sorted(readings)).min() < _FINE_TICK else time.perf_counter
 
 
-def _loaded(entrants: list[Entrant], threads: int, afresh: bool) -> list[ncnn.Net]:
-    keys = [(*model, threads) for model, *_ in entrants]
+def _loaded(entrants: list[Entrant], threads: int, afresh: bool, switched: bool) -> list[ncnn.Net]:
+    keys = [(param, edition, fp16 != switched, *rest, threads) for (param, edition, fp16, *rest), *_ in entrants]
     for key in [key for key in _nets if afresh or key not in keys]:
         del _nets[key]
     for key, entrant in zip(keys, entrants):
         if key not in _nets:
-            _nets[key] = ncnn_jobs._load.__wrapped__(*entrant[0], threads)
+            _nets[key] = ncnn_jobs._load.__wrapped__(*key)
             # The first run fills the net's pools.
             _whole(_nets[key], entrant, time.perf_counter)
     return [_nets[key] for key in keys]
@@ -67,13 +67,13 @@ def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> li
 
 
 def race(
-    entrants: list[Entrant], threads: int, by_layer: bool, rounds: int, seconds: float, afresh: bool
+    entrants: list[Entrant], rounds: int, seconds: float, threads: int, by_layer: bool, afresh: bool, switched: bool
 ) -> list[list[list[float]]]:
     """Milliseconds by entrant, round and layer. It goes on past `rounds` until `seconds` have passed.
 
-    Nets stay loaded for the next race, unless that starts `afresh`.
+    Nets stay loaded for the next race, unless that starts `afresh`. `switched` reverses the models' fp16 option.
     """
-    nets, clock = _loaded(entrants, threads, afresh), _own_clock() if threads == 1 else time.perf_counter
+    nets, clock = _loaded(entrants, threads, afresh, switched), _own_clock() if threads == 1 else time.perf_counter
     samples: list[list[list[tuple[float, float]]]] = [[] for _ in entrants]
     deadline = time.perf_counter() + seconds
     while len(samples[0]) < rounds or time.perf_counter() < deadline:
