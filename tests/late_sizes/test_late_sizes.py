@@ -72,6 +72,14 @@ def test_computed_sizes(tmp_path, name, release):
         assert_close(run(x := noise(3, width), n), session.run(None, {"x": x, "n": n}))
 
 
+def test_log_sum_exp_over_computed_axes(tmp_path):
+    text = "g (float[3,5] x, int64[1] n) => (float[?,?] y) {y = ReduceLogSumExp(x, n)}"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]> {text}'), tmp_path / "m.onnx")
+    run, x = script_of(netferry.convert(tmp_path / "m.onnx", verify=False))["run"], 200 * noise(3, 5)
+    for axis in (0, 1, -1):
+        assert_close(run(x, np.array([axis])), [torch.from_numpy(x).logsumexp(axis, True).numpy()])
+
+
 def put_back(x):
     y, inside = torch.zeros_like(x), x > 0.3
     y[~inside] = x[~inside] * 2
@@ -176,6 +184,11 @@ def test_bad_sizes_stop_the_script(tmp_path):
         script["run"](x, np.array([7, 0]))
     with pytest.raises(OverflowError):
         script["run"](x, np.array([2**24, 0]))
+
+
+def test_parts_of_which_one_must_be_empty_are_refused(tmp_path):
+    with pytest.raises(netferry.UnsupportedError, match="empty on every input"):
+        netferry.convert(onnx_case(tmp_path, "row = Gather(x, first) y, z = Split(row, n)"), verify=False)
 
 
 def test_a_size_outside_its_declared_range_stops_the_script(tmp_path):

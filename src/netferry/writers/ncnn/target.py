@@ -11,7 +11,7 @@ from typing import TypeGuard
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from netferry.errors import Decline
+from netferry.errors import Decline, InputError
 from netferry.formats.ncnn_layers import AXES, LAYERS, Param, Params, named, param_ids
 from netferry.ir import Attrs, Graph, Node, Origin, Shape, Size, Sym, Tensor, Value, facts, sizes
 from netferry.ops.intervals import Intervals
@@ -125,6 +125,11 @@ class Ncnn(Lowerer[View]):
             results = super()._lower(node)
             self.sources += [node] if self._asker is node else []
             return results
+        except InputError as error:
+            # The source's shapes were valid until its late sizes were taken to be at least 1.
+            if self.late_sizes.keys() & sizes.symbols_in(n for value in node.outputs for n in value.shape):
+                raise Decline("one of its results is empty on every input, which ncnn cannot hold") from error
+            raise
         finally:
             self._asker, self._counting, self._exacting = outer
 

@@ -46,6 +46,13 @@ def _reduce(b: Builder, n: Call, x: Value, axes: Value | None = None) -> Value:
         y = b.sqrt(reduce("reduce_sum", b.mul(real, real)))
     elif kind == "LogSum":
         y = b.log(reduce("reduce_sum", real))
+    elif axes.const is None:
+        # The peaks keep the input's shape, since ncnn cannot broadcast a size that comes from data.
+        peak, chosen = real, b.cast(live.listed(b, axes, x.rank), bool)
+        for axis in range(x.rank):
+            peak = b.where(b.select(chosen, 0, axis), b.reduce_max(peak, [axis], True), peak)
+        peak = finite(b, peak)
+        y = b.add(b.log(reduce("reduce_sum", b.exp(b.sub(real, peak)))), reduce("reduce_max", peak))
     else:
         peak = finite(b, reduce("reduce_max", real, True))
         y = b.log(reduce("reduce_sum", b.exp(b.sub(real, peak))))
