@@ -21,7 +21,11 @@ def saved_cases(tmp_path_factory):
         if not root.exists():
             root.mkdir()
             command = [sys.executable, "-m", "tests.paddle_reader.export", str(root / "pir.tar")]
-            done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True, errors="replace")
+            # About one time in six, Paddle 3.3 reads a freed value while it traces `python_loop`.
+            for _ in range(6):
+                done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True, errors="replace")
+                if done.returncode >= 0:
+                    break
             (root / "log").write_text(done.stderr)
             for name, path in (("pir", root / "pir.tar"), ("legacy", HERE / "legacy.tar.xz")):
                 with tarfile.open(path) as archive:
