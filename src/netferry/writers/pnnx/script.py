@@ -24,7 +24,7 @@ mtia named_buffers named_children named_modules named_parameters parameters regi
 register_forward_hook register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook
 register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module register_parameter
 register_state_dict_post_hook register_state_dict_pre_hook set_extra_state set_submodule share_memory state_dict to
-to_empty train training type xpu zero_grad T_destination"""
+to_empty train training type xpu zero_grad T_destination smart_apply"""  # transformers adds the last one.
 # A view joins the line before it, as in `self.linear(x).transpose(1, 2)`, while that stays this short.
 _CHAIN_WIDTH = 96
 _FACTORIES = ("torch.arange", "torch.full", "torch.rand", "torch.randn", "torch.tensor")
