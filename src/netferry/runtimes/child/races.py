@@ -30,8 +30,9 @@ def _own_clock() -> Callable[[], float]:
     return time.thread_time if np.diff(sorted(readings)).min() < _FINE_TICK else time.perf_counter
 
 
-def _loaded(entrants: list[Entrant], threads: int, afresh: bool, switched: bool) -> list[ncnn.Net]:
-    keys = [(param, edition, fp16 != switched, *rest, threads) for (param, edition, fp16, *rest), *_ in entrants]
+def _loaded(entrants: list[Entrant], threads: int, afresh: bool, other_precision: bool) -> list[ncnn.Net]:
+    models = (model for model, *_ in entrants)
+    keys = [(param, edition, fp16 != other_precision, *rest, threads) for param, edition, fp16, *rest in models]
     for key in [key for key in _nets if afresh or key not in keys]:
         del _nets[key]
     for key, entrant in zip(keys, entrants):
@@ -67,13 +68,20 @@ def _by_layer(net: ncnn.Net, entrant: Entrant, clock: Callable[[], float]) -> li
 
 
 def race(
-    entrants: list[Entrant], rounds: int, seconds: float, threads: int, by_layer: bool, afresh: bool, switched: bool
+    entrants: list[Entrant],
+    rounds: int,
+    seconds: float,
+    threads: int,
+    by_layer: bool,
+    afresh: bool,
+    other_precision: bool,
 ) -> list[list[list[float]]]:
     """Milliseconds by entrant, round and layer. It goes on past `rounds` until `seconds` have passed.
 
-    Nets stay loaded for the next race, unless that starts `afresh`. `switched` reverses the models' fp16 option.
+    Nets stay loaded for the next race, unless that starts `afresh`. `other_precision` reverses their fp16 option.
     """
-    nets, clock = _loaded(entrants, threads, afresh, switched), _own_clock() if threads == 1 else time.perf_counter
+    nets = _loaded(entrants, threads, afresh, other_precision)
+    clock = _own_clock() if threads == 1 else time.perf_counter
     samples: list[list[list[tuple[float, float]]]] = [[] for _ in entrants]
     deadline = time.perf_counter() + seconds
     while len(samples[0]) < rounds or time.perf_counter() < deadline:
