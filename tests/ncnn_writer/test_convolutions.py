@@ -149,6 +149,7 @@ def bottleneck(width, inner=lambda b, x: b.sigmoid(x), also_output=False):
         (bottleneck(18, also_output=True), [18, 18, 7]),
         (bottleneck(18, lambda b, x: b.softmax(x, 1)), [18, 18, 7]),
         (bottleneck(18, lambda b, x: b.log(b.abs(x))), [18, 18, 7]),
+        (bottleneck(18, lambda b, x: b.reciprocal(b.sigmoid(x))), [18, 18, 7]),
     ],
 )
 def test_depthwise_channels_fill_packs_where_nothing_else_sees_them(graph, widths):
